@@ -11,7 +11,7 @@ use terminator_lab::{Columns, Problem, Shard};
 use crate::loading::ModelArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::remote::RemoteArgs;
-use crate::sizing::up_to;
+use crate::values::up_to;
 
 #[derive(Args)]
 pub struct CollectArgs {

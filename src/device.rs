@@ -6,7 +6,8 @@ use sysinfo::System;
 use terminator_cpu::{Cpu, InstructionSet};
 use terminator_ops::{Backend, Capacity, Geometry, Precision};
 
-use crate::sizing::{Room, StepSize, up_to};
+use crate::sizing::{Room, StepSize};
+use crate::values::up_to;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Device")]

@@ -10,9 +10,8 @@ use terminator_server::ExitDefaults;
 
 use crate::loading::ModelArgs;
 use crate::reasoning::{self, SamplingArgs};
-use crate::serve::probability;
-use crate::sizing::up_to;
 use crate::study::{StudyArgs, probe_of, study};
+use crate::values::{probability, up_to};
 
 #[derive(Args)]
 pub struct EvalArgs {

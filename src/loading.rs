@@ -12,6 +12,7 @@ use terminator_text::Text;
 use crate::demo;
 use crate::device::{Device, DeviceArgs, Job};
 use crate::sizing::SizeArgs;
+use crate::values::json_object;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
@@ -180,8 +181,4 @@ pub fn sampling(generation: &Generation) -> Sampling {
         repetition_penalty: generation.repetition_penalty.unwrap_or(1.0),
         ..Sampling::default()
     }
-}
-
-pub fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_str(text)
 }

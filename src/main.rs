@@ -22,6 +22,7 @@ mod serve;
 mod sizing;
 mod study;
 mod train;
+mod values;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -10,7 +10,7 @@ use terminator_model::{Files, Generation, Package};
 use terminator_server::ExitDefaults;
 
 use crate::loading::{ModelArgs, read_text, sampling};
-use crate::sizing::up_to;
+use crate::values::up_to;
 
 #[derive(Args, Clone, Default, Serialize)]
 #[command(next_help_heading = "Sampling")]

@@ -5,8 +5,7 @@ use clap::Args;
 use serde_json::{Map, Value};
 use terminator_lab::{Remote, RemoteOptions};
 
-use crate::loading::json_object;
-use crate::sizing::up_to;
+use crate::values::{json_object, up_to};
 
 #[derive(Args)]
 #[command(next_help_heading = "Remote server")]

@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
 use terminator_model::{Config, Footprint};
 use terminator_step::{Limits, PAGE_TOKENS, STASH_ROWS};
+
+use crate::values::up_to;
 
 /// A cache smaller than this is no use unless the user asked for it.
 const LEAST_CACHE_TOKENS: usize = 1024;
@@ -120,10 +121,6 @@ pub fn bytes(count: u64) -> String {
         count if count < 1e9 => format!("{:.1} MB", count / 1e6),
         count => format!("{:.2} GB", count / 1e9),
     }
-}
-
-pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
 }
 
 #[cfg(test)]

@@ -37,7 +37,7 @@ pub struct StudyArgs {
     held_out: bool,
 
     /// Takes only N problems, spread over the whole source
-    #[arg(long, value_name = "N", value_parser = crate::sizing::up_to(1 << 30))]
+    #[arg(long, value_name = "N", value_parser = crate::values::up_to(1 << 30))]
     limit: Option<usize>,
 
     /// The folder for the results. The same command resumes there

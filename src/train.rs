@@ -14,7 +14,7 @@ use terminator_train::{Dataset, Probe, Recipe, Run};
 use crate::device::{self, DeviceArgs};
 use crate::loading::{ModelArgs, read_text};
 use crate::reasoning;
-use crate::sizing::up_to;
+use crate::values::up_to;
 
 #[derive(Args)]
 pub struct TrainArgs {

@@ -2,7 +2,7 @@
 
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use crate::sizing::up_to;
+use crate::values::up_to;
 
 #[derive(Clone, PartialEq, Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, name = "--case")]

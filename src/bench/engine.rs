@@ -11,7 +11,7 @@ use super::case::{self, Case, Speculation};
 use super::measure::{Bench, Row};
 use crate::draft_table::{self, traces::Trace, traces::TraceArgs};
 use crate::loading::ModelArgs;
-use crate::sizing::up_to;
+use crate::values::up_to;
 
 const USUAL_CASES: [&str; 3] = ["prefill", "decode --prompt 16", "decode --prompt 16 --streams 16"];
 const USUAL_REPLAYS: [&str; 3] =

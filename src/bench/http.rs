@@ -12,8 +12,7 @@ use terminator_step::mix;
 
 use super::report::percentile;
 use crate::client::Client;
-use crate::loading::json_object;
-use crate::sizing::up_to;
+use crate::values::{json_object, up_to};
 
 #[derive(Args)]
 pub struct HttpArgs {

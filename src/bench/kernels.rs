@@ -12,7 +12,7 @@ use terminator_step::{Chunk, PAGE_TOKENS, Page};
 use super::report::percentile;
 use crate::device::{Device, Job};
 use crate::loading::ModelArgs;
-use crate::sizing::up_to;
+use crate::values::up_to;
 
 #[derive(Args)]
 pub struct KernelArgs {

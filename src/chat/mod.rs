@@ -13,8 +13,8 @@ use tokio::runtime::Runtime;
 
 use crate::client::Client;
 use crate::loading::ModelArgs;
-use crate::serve::{self, probability};
-use crate::sizing::up_to;
+use crate::serve;
+use crate::values::{probability, up_to};
 use crate::{demo, printable, report};
 use reply::Reply;
 

@@ -11,7 +11,7 @@ use terminator_server::{ExitDefaults, Http};
 
 use crate::loading::ModelArgs;
 use crate::logging::LogFormat;
-use crate::sizing::up_to;
+use crate::values::{probability, up_to};
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -164,8 +164,4 @@ fn origin(text: &str) -> Result<String, &'static str> {
     let text = unquoted.trim().trim_end_matches('/').to_lowercase();
     let names_site = text.split_once("://").is_some_and(|(_, site)| !site.contains(['/', '*']));
     if names_site || text == "*" { Ok(text) } else { Err("it must be * or scheme://host[:port]") }
-}
-
-pub fn probability(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=1.0).contains(value)).ok_or("it must be from 0 to 1")
 }

@@ -15,7 +15,7 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-pub use args::{ServeArgs, probability};
+pub use args::ServeArgs;
 pub use private::privately;
 
 /// Connections that may wait to be accepted. Past the usual 128, a burst waits for a second.
