@@ -21,6 +21,7 @@ pub use device::Device;
 pub use driver::{Gpu, Memory};
 #[cfg(feature = "emulator")]
 pub use emulator::Emulator;
+pub use matrix::matrix_bytes;
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 

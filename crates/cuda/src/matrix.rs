@@ -25,6 +25,16 @@ pub struct Matrix {
     pub(crate) columns: usize,
 }
 
+/// The memory of a matrix, with its scales.
+pub fn matrix_bytes(rows: usize, columns: usize, precision: Precision) -> usize {
+    match precision {
+        Precision::Bf16 => rows * columns * size_of::<bf16>(),
+        Precision::Int8 | Precision::Fp8 => {
+            rows.next_multiple_of(PANEL_OUTPUTS) * columns + rows * size_of::<f32>()
+        }
+    }
+}
+
 impl Matrix {
     pub(crate) fn load(
         device: &Arc<dyn Device>,

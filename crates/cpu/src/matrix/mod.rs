@@ -29,6 +29,15 @@ pub struct Matrix {
     pub(crate) inputs: usize,
 }
 
+/// The memory of a matrix, with its scales.
+pub fn matrix_bytes(rows: usize, columns: usize, precision: Precision) -> usize {
+    let tile = match precision {
+        Precision::Bf16 => size_of::<Bf16Tile>(),
+        Precision::Int8 | Precision::Fp8 => size_of::<Int8Tile>(),
+    };
+    rows.div_ceil(PANEL) * columns.div_ceil(DEPTH) * tile
+}
+
 impl Matrix {
     pub(crate) fn load(
         machine: &Machine,
