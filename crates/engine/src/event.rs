@@ -22,7 +22,7 @@ pub enum Event {
     Scores(Vec<f32>),
     /// Comes before any later `Answer` token, so a reader that hangs up at a stop string has it.
     ThoughtEnded(ExitReport),
-    Finished(Finish),
+    Finished(FinishReason),
     Failed(Failure),
 }
 
@@ -36,14 +36,6 @@ pub enum Kind {
     Answer,
     /// The end or stop token that ended the choice.
     End,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Finish {
-    pub reason: FinishReason,
-    /// `None` if the choice did not think.
-    pub exit: Option<ExitReport>,
-    pub usage: Usage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,16 +60,6 @@ pub enum ExitCause {
     /// It closed the thought or ended its turn.
     Model,
     Length,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub prompt_tokens: usize,
-    pub cached_tokens: usize,
-    /// Every `Token` event.
-    pub completion_tokens: usize,
-    /// `Thought`, `Marker` and `Forced` tokens.
-    pub reasoning_tokens: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -140,7 +140,8 @@ impl Engine {
         let drafter =
             || -> Box<dyn Drafter> { Box::new(NgramDrafter::new(self.config.draft_table.clone())) };
         let choice = |index| {
-            let (outlet, events) = Outlet::new(self.stats.clone(), prompt.len(), index == 0);
+            let counted_prompt = (index == 0).then_some(prompt.len());
+            let (outlet, events) = Outlet::new(self.stats.clone(), counted_prompt);
             let sequence = Sequence::new(
                 prompt.clone(),
                 max_len,

@@ -20,7 +20,7 @@ mod window;
 mod worker;
 
 pub use draft::DraftTable;
-pub use event::{Event, Events, ExitCause, ExitReport, Failure, Finish, FinishReason, Kind, Usage};
+pub use event::{Event, Events, ExitCause, ExitReport, Failure, FinishReason, Kind};
 pub use handle::{Config, Engine};
 pub use refusal::{Refusal, check};
 pub use request::{

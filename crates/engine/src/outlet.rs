@@ -1,33 +1,27 @@
-//! The sending end of one choice's events, which also keeps its accounts.
+//! The sending end of one choice's events, which also counts them in the [`Stats`].
 
 use std::sync::Arc;
 
 use terminator_step::Sample;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::{Event, Events, ExitReport, Failure, Finish, FinishReason, Kind, Stats, Usage};
+use crate::{Event, Events, ExitReport, Failure, FinishReason, Kind, Stats};
 
 /// Holds one of the places counted in [`Stats::open`]. Dropping it gives the place back and only
 /// then sends the last event, so however the engine ends, a reader learns of it.
 pub struct Outlet {
     sender: UnboundedSender<Event>,
     stats: Arc<Stats>,
-    usage: Usage,
     started: bool,
-    /// Only a request's first choice adds its prompt to the counters.
-    counts_prompt: bool,
-    exit: Option<ExitReport>,
+    /// The prompt's length, in a request's first choice: the others add nothing to its counters.
+    counted_prompt: Option<usize>,
     last: Option<Event>,
 }
 
 impl Outlet {
-    pub fn new(stats: Arc<Stats>, prompt_tokens: usize, counts_prompt: bool) -> (Self, Events) {
+    pub fn new(stats: Arc<Stats>, counted_prompt: Option<usize>) -> (Self, Events) {
         let (sender, events) = unbounded_channel();
-        let usage = Usage { prompt_tokens, ..Usage::default() };
-        (
-            Self { sender, stats, usage, started: false, counts_prompt, exit: None, last: None },
-            events,
-        )
+        (Self { sender, stats, started: false, counted_prompt, last: None }, events)
     }
 
     pub fn stats(&self) -> &Stats {
@@ -44,17 +38,14 @@ impl Outlet {
         if std::mem::replace(&mut self.started, true) {
             return;
         }
-        self.usage.cached_tokens = cached_tokens;
-        if self.counts_prompt {
-            self.stats.prompt_tokens.add(self.usage.prompt_tokens);
+        if let Some(prompt_tokens) = self.counted_prompt {
+            self.stats.prompt_tokens.add(prompt_tokens);
             self.stats.cached_tokens.add(cached_tokens);
         }
         self.send(Event::Started { cached_tokens });
     }
 
-    pub fn token(&mut self, kind: Kind, sample: Sample) {
-        self.usage.completion_tokens += 1;
-        self.usage.reasoning_tokens += usize::from(!matches!(kind, Kind::Answer | Kind::End));
+    pub fn token(&self, kind: Kind, sample: Sample) {
         self.stats.generated_tokens.add(1);
         self.send(Event::Token(kind, sample));
     }
@@ -63,14 +54,13 @@ impl Outlet {
         self.send(Event::Scores(scores));
     }
 
-    pub fn thought_ended(&mut self, report: ExitReport) {
-        self.exit = Some(report);
+    pub fn thought_ended(&self, report: ExitReport) {
         self.stats.exits(report.cause).add(1);
         self.send(Event::ThoughtEnded(report));
     }
 
     pub fn finish(&mut self, reason: FinishReason) {
-        self.last = Some(Event::Finished(Finish { reason, exit: self.exit, usage: self.usage }));
+        self.last = Some(Event::Finished(reason));
     }
 
     pub fn fail(&mut self, failure: Failure) {

@@ -3,8 +3,6 @@
 //! Its pages hold token ids, and a script sees only what is read back through the page table, so a
 //! fault in the cache changes the text. It panics on any breach of the executor's contract.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use terminator_step::{Chunk, Draw, Executor, Limits, PAGE_TOKENS, STASH_ROWS, Sample, Token};
 
@@ -31,8 +29,6 @@ impl<F: Fn(&[Token]) -> Token + Send + 'static> Script for F {
 /// Samples with masks, adjustments and temperature; top-k, top-p and min-p cut nothing.
 pub struct Scripted {
     pub limits: Limits,
-    /// How long each step takes.
-    pub delay: Duration,
     script: Box<dyn Script>,
     slots: Vec<Token>,
     /// For each stash and row, the sequence as it stood when the row ran.
@@ -55,7 +51,6 @@ impl Scripted {
         };
         Self {
             limits,
-            delay: Duration::ZERO,
             script: Box::new(script),
             slots: Vec::new(),
             stashes: Vec::new(),
@@ -145,7 +140,6 @@ impl Executor for Scripted {
     }
 
     fn collect(&mut self, draws: &[Draw]) -> Result<Vec<Option<Sample>>> {
-        std::thread::sleep(self.delay);
         let rows = self.submitted.take().expect("no step is in flight");
         assert_eq!(rows.len(), draws.len(), "one draw for each output row");
         for draw in draws {

@@ -138,7 +138,7 @@ impl Reasoner {
                 }
                 Event::Scores(scores) => run.scores.extend(scores),
                 Event::ThoughtEnded(exit) => run.exit = Some(exit),
-                Event::Finished(finish) => run.finished = finish.reason != FinishReason::Length,
+                Event::Finished(reason) => run.finished = reason != FinishReason::Length,
                 Event::Failed(failure) => bail!(failure),
             }
         }

@@ -7,8 +7,8 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use terminator_engine::Usage;
 
+use crate::generation::Usage;
 use crate::metrics::Recorded;
 use crate::{Shared, ids};
 

@@ -11,8 +11,12 @@ fn checksum(context: &[Token]) -> Token {
 }
 
 fn cached(engine: &Engine, request: Request) -> Vec<usize> {
-    let streams = engine.submit(request).unwrap().into_iter();
-    streams.map(|events| Reply::read_with_usage(events).1.cached_tokens).collect()
+    let read = |mut events: Events| {
+        let Some(Event::Started { cached_tokens }) = events.blocking_recv() else { panic!() };
+        while events.blocking_recv().is_some() {}
+        cached_tokens
+    };
+    engine.submit(request).unwrap().into_iter().map(read).collect()
 }
 
 #[test]

@@ -130,16 +130,12 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn read(events: Events) -> Self {
-        Self::read_with_usage(events).0
-    }
-
-    pub fn read_with_usage(mut events: Events) -> (Self, Usage) {
-        let (mut reply, mut usage, mut cached) = (Self::default(), Usage::default(), None);
+    pub fn read(mut events: Events) -> Self {
+        let (mut reply, mut starts) = (Self::default(), 0);
         while let Some(event) = events.blocking_recv() {
             assert_eq!(reply.end, None, "an event after the last");
             match event {
-                Event::Started { cached_tokens } => assert_eq!(cached.replace(cached_tokens), None),
+                Event::Started { .. } => starts += 1,
                 Event::Token(kind, sample) => reply.tokens.push((kind, sample.token)),
                 Event::Scores(scores) => {
                     reply.scores.extend(scores.iter().map(|score| score.to_bits()));
@@ -149,16 +145,13 @@ impl Reply {
                 }
                 Event::ThoughtEnded(report) => assert_eq!(reply.exit.replace(report), None),
                 Event::Failed(failure) => reply.end = Some(Err(failure)),
-                Event::Finished(finish) => {
-                    (usage, reply.end) = (finish.usage, Some(Ok(finish.reason)));
-                    let answer = reply.count(Kind::Answer) + reply.count(Kind::End);
-                    assert_eq!((finish.exit, Some(usage.cached_tokens)), (reply.exit, cached));
-                    assert_eq!(usage.completion_tokens, reply.tokens.len());
-                    assert_eq!(usage.reasoning_tokens, reply.tokens.len() - answer);
+                Event::Finished(reason) => {
+                    assert_eq!(starts, 1);
+                    reply.end = Some(Ok(reason));
                 }
             }
         }
-        (reply, usage)
+        reply
     }
 
     pub fn of(engine: &Engine, request: Request) -> Self {

@@ -63,7 +63,7 @@ impl Choice {
                     update.scores.append(&mut scores);
                 }
                 Event::ThoughtEnded(report) => self.exit = Some(report),
-                Event::Finished(finished) => finish = Some(finished.reason),
+                Event::Finished(reason) => finish = Some(reason),
                 Event::Failed(failure) => return Err(failure.into()),
             }
         }

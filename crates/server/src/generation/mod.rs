@@ -9,7 +9,6 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
-use terminator_engine::Usage;
 use terminator_step::Token;
 
 use crate::call::Call;
@@ -19,7 +18,7 @@ use crate::record::Record;
 use crate::request::Task;
 use crate::{Config, ids};
 pub use choice::{Choice, Reading};
-pub use update::{End, Stop, Update};
+pub use update::{End, Stop, Update, Usage};
 
 /// Dropping it cancels the work, which is how a client that hangs up is noticed.
 pub struct Generation {

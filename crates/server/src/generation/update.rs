@@ -1,6 +1,6 @@
 //! The text events that every dialect writes its replies from.
 
-use terminator_engine::{ExitReport, Usage};
+use terminator_engine::ExitReport;
 use terminator_step::{Sample, Token};
 use terminator_text::Delta;
 
@@ -14,6 +14,15 @@ pub struct Update {
     /// What it adds to the choice's usage.
     pub usage: Usage,
     pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    pub completion_tokens: usize,
+    /// The thought, its markers and any forced message.
+    pub reasoning_tokens: usize,
 }
 
 pub struct End {
