@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use terminator_engine::{
-    Engine, Event, ExitMode, ExitReport, FinishReason, Kind, Phase, Request, Sampling, Stopping,
-    Thinking,
+    Engine, Event, ExitMode, FinishReason, Kind, Phase, Request, Sampling, Stopping, Thinking,
 };
 use terminator_step::{MAX_TOP_LOGPROBS, Token};
 use terminator_text::{Conversation, Error, Message, Prompt, Role, Text, ThoughtMarkers};
@@ -42,8 +41,6 @@ pub struct RunOptions {
     pub scores: bool,
     /// Closes at once a thought that the prompt opens, as the server does with thinking off.
     pub no_thought: bool,
-    /// Lets the probe cut the thought, with this threshold and window.
-    pub exit: Option<(f32, usize)>,
 }
 
 /// A prompt and what the model wrote after it.
@@ -61,7 +58,6 @@ pub struct Run {
     pub confidence: Vec<f32>,
     /// One for each token of the thought, if asked for.
     pub scores: Vec<f32>,
-    pub exit: Option<ExitReport>,
     /// Whether the model ended its turn, rather than running into a limit.
     pub finished: bool,
     /// From leaving the engine's queue to the last token.
@@ -137,7 +133,7 @@ impl Reasoner {
                     }
                 }
                 Event::Scores(scores) => run.scores.extend(scores),
-                Event::ThoughtEnded(exit) => run.exit = Some(exit),
+                Event::ThoughtEnded(_) => {}
                 Event::Finished(reason) => run.finished = reason != FinishReason::Length,
                 Event::Failed(failure) => bail!(failure),
             }
@@ -171,18 +167,18 @@ impl Reasoner {
     fn request(&self, prompt: Prompt, options: &RunOptions) -> Request {
         let sampling = if options.greedy { Sampling::default() } else { self.sampling.clone() };
         let logprobs = options.confidence.then_some(MAX_TOP_LOGPROBS);
-        let (threshold, window) = options.exit.unwrap_or((1.0, 1));
         let thinking = Thinking {
             open: self.markers.open,
             close: self.markers.close,
             start: prompt.phase,
-            mode: if options.exit.is_some() { ExitMode::On } else { ExitMode::Off },
-            threshold,
-            window,
+            // Exits are replayed afterwards, so the rule never runs here.
+            mode: ExitMode::Off,
+            threshold: 1.0,
+            window: 1,
             return_scores: options.scores,
             budget: options.no_thought.then_some(0),
             answer_room: None,
-            message: if options.no_thought { Vec::new() } else { self.message.clone() },
+            message: Vec::new(),
             call: self.text.call_format(),
             spelling: self.text.tokenizer().clone(),
         };
