@@ -62,8 +62,9 @@ pub fn run(args: CalibrateArgs) -> Result<()> {
 pub fn write_card(probe: &ProbeFile, calibration: &Calibration, folder: &Path) -> Result<()> {
     // Through text, so that thresholds keep their short form.
     let evidence = serde_json::from_str(&serde_json::to_string(calibration)?)?;
-    Card { threshold: calibration.threshold(), calibration: Some(evidence), ..probe.card()? }
-        .write(folder)
+    let card =
+        Card { threshold: calibration.threshold(), calibration: Some(evidence), ..probe.card()? };
+    store::write_whole(&folder.join(Card::FILE_NAME), card.to_json()?.as_bytes())
 }
 
 /// The probe's tensors, and its draft table if it has one.

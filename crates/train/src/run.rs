@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use serde_json::{Value, json};
-use terminator_lab::Progress;
+use terminator_lab::{Progress, store};
 use terminator_model::card::{Data, Validation};
 use terminator_model::{Card, Config, Decoder};
 
@@ -73,7 +73,7 @@ impl Run {
         let probe = &trainer.probe;
         checkpoint::write(&out.join(Card::WEIGHTS), probe.name("", &probe.weights())?)?;
         // The card comes last: a folder that has one is a finished probe.
-        card.write(out)?;
+        store::write_whole(&out.join(Card::FILE_NAME), card.to_json()?.as_bytes())?;
         checkpoint.remove()?;
         Ok(card)
     }

@@ -1,10 +1,6 @@
 //! The card of a probe that `train` made: what it is for, what it learnt from, and how well.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::Path;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -76,16 +72,8 @@ impl Card {
         Ok(Some(card))
     }
 
-    /// Replaces the card in `folder`, wholly or not at all.
-    pub fn write(&self, folder: &Path) -> Result<()> {
-        let (path, text) = (folder.join(Self::FILE_NAME), serde_json::to_string_pretty(self)?);
-        let partial = path.with_extension("json.partial");
-        let write = || {
-            let mut file = File::create(&partial)?;
-            writeln!(file, "{text}")?;
-            file.sync_all()?;
-            fs::rename(&partial, &path)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+    /// The contents of [`Self::FILE_NAME`].
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
     }
 }

@@ -47,7 +47,8 @@ mod tests {
         let (probe, folder) = (ProbeFile::locate(path).unwrap(), tempfile::tempdir().unwrap());
         let (blob, name) = probe.stored().unwrap();
         std::fs::write(folder.path().join(name), blob.bytes().unwrap()).unwrap();
-        Card { threshold: Some(0.4), ..probe.card().unwrap() }.write(folder.path()).unwrap();
+        let card = Card { threshold: Some(0.4), ..probe.card().unwrap() };
+        std::fs::write(folder.path().join(Card::FILE_NAME), card.to_json().unwrap()).unwrap();
 
         let copy = ProbeFile::locate(folder.path().to_str().unwrap()).unwrap();
         assert_eq!((probe.threshold, copy.threshold), (None, Some(0.4)));
