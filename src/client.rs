@@ -3,33 +3,26 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use reqwest::{ClientBuilder, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{ClientBuilder, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
+use terminator_lab::endpoint::{Endpoint, complaint, model_names};
 
 /// The longest silence before a server counts as hung.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-pub struct Client {
-    http: reqwest::Client,
-    /// Without `/v1`.
-    base: String,
-    api_key: Option<String>,
-}
+pub struct Client(Endpoint);
 
 impl Client {
     /// `url` is with or without `/v1`.
     pub fn new(http: ClientBuilder, url: &str, api_key: Option<String>) -> Result<Self> {
-        let is_web = Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http"));
-        ensure!(is_web, "the URL must be like http://127.0.0.1:8000");
-        let base = url.trim_end_matches('/').trim_end_matches("/v1").into();
-        let api_key = api_key.map(|key| key.trim_ascii().into());
-        Ok(Self { http: http.read_timeout(PATIENCE).build()?, base, api_key })
+        let root = format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1"));
+        Endpoint::new(http.read_timeout(PATIENCE), &root, api_key.as_deref()).map(Self)
     }
 
     pub async fn first_model(&self) -> Result<String> {
-        let models = self.send(self.http.get(format!("{}/v1/models", self.base))).await?;
-        let models: Value = models.json().await.context("the list of models is not JSON")?;
-        Ok(models["data"][0]["id"].as_str().context("the server lists no model: name one")?.into())
+        let list = self.send(self.0.models()).await?;
+        let list: Value = list.json().await.context("the list of models is not JSON")?;
+        Ok(model_names(&list).next().context("the server lists no model: name one")?.into())
     }
 
     /// Gives `read` each chunk as it comes. Dropping the future hangs up, which cancels the reply.
@@ -38,8 +31,7 @@ impl Client {
         body: &Value,
         mut read: impl FnMut(&Value) -> Result<()>,
     ) -> Result<()> {
-        let request = self.http.post(format!("{}/v1/chat/completions", self.base)).json(body);
-        let (mut response, mut unread) = (self.send(request).await?, Vec::new());
+        let (mut response, mut unread) = (self.send(self.0.chat(body)).await?, Vec::new());
         while let Some(bytes) = response.chunk().await.context("the stream broke off")? {
             unread.extend(bytes);
             let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
@@ -56,11 +48,10 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let request = self.api_key.iter().fold(request, RequestBuilder::bearer_auth);
         let response = request.send().await.map_err(|error| {
             let error = anyhow!(error);
-            let (base, cause) = (&self.base, error.root_cause());
-            anyhow!("cannot reach {base}: {cause}. Check --url, or start `terminator-llm serve`")
+            let (server, cause) = (self.0.origin(), error.root_cause());
+            anyhow!("cannot reach {server}: {cause}. Check --url, or start `terminator-llm serve`")
         })?;
         match response.status() {
             status if status.is_success() => Ok(response),
@@ -70,7 +61,36 @@ impl Client {
     }
 }
 
-fn complaint(body: &str) -> String {
-    let json: Value = serde_json::from_str(body).unwrap_or_default();
-    format!("{:.500}", json["error"]["message"].as_str().unwrap_or(body))
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_error_event_fails_the_stream_after_the_chunks_before_it() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let server = std::thread::spawn(move || {
+            let (mut stream, mut request) = (listener.accept().unwrap().0, Vec::new());
+            BufReader::new(&stream).read_until(b'}', &mut request).unwrap();
+            let events = [r#"{"id": 1}"#, r#"{"error": {"message": "no room"}}"#, "[DONE]"];
+            let events: String = events.map(|event| format!("data: {event}\r\n\r\n")).concat();
+            write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n: idle\n\n{events}")
+                .unwrap();
+        });
+        let client = Client::new(reqwest::Client::builder().no_proxy(), &url, None).unwrap();
+        let mut chunks = Vec::new();
+        let keep = |chunk: &Value| {
+            chunks.push(chunk.clone());
+            Ok(())
+        };
+        let error = client.stream(&json!({}), keep).await.unwrap_err();
+        assert_eq!(error.to_string(), "a stream failed: no room");
+        assert_eq!(chunks, [json!({"id": 1})]);
+        server.join().unwrap();
+    }
 }

@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod collect;
+pub mod endpoint;
 mod example;
 pub mod grade;
 mod journal;

@@ -1,16 +1,17 @@
-//! A model behind any OpenAI-compatible URL.
+//! A model behind any OpenAI-compatible URL, for long runs: whole replies, and retries.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use terminator_step::Token;
 
 use crate::batch;
+use crate::endpoint::{Endpoint, complaint, model_names};
 use crate::refusals::Refused;
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
@@ -34,9 +35,7 @@ pub struct RemoteOptions {
 }
 
 pub struct Remote {
-    client: Client,
-    /// Ends in a slash.
-    base: Url,
+    endpoint: Endpoint,
     model: String,
     options: RemoteOptions,
 }
@@ -92,14 +91,11 @@ enum Failure {
 impl Remote {
     /// It blocks while it asks for the model's name.
     pub fn connect(options: RemoteOptions) -> Result<Self> {
-        let url = Url::parse(&options.url).ok().filter(|url| url.scheme().starts_with("http"));
-        let mut base = url.context("the URL must be like http://127.0.0.1:8000/v1")?;
-        let path = base.path().trim_end_matches('/').trim_end_matches("/chat/completions");
-        base.set_path(&format!("{}/", if path.is_empty() { "/v1" } else { path }));
         // Connections are not kept, since each batch runs on a runtime of its own.
         let client = Client::builder().pool_max_idle_per_host(0).timeout(REPLY_TIMEOUT);
-        let client = client.connect_timeout(Duration::from_secs(10)).build()?;
-        let mut remote = Self { client, base, model: String::new(), options };
+        let client = client.connect_timeout(Duration::from_secs(10));
+        let endpoint = Endpoint::new(client, &options.url, options.api_key.as_deref())?;
+        let mut remote = Self { endpoint, model: String::new(), options };
         remote.model = match &remote.options.model {
             Some(model) => model.clone(),
             None => batch::block_on(remote.only_model())?,
@@ -117,10 +113,8 @@ impl Remote {
     }
 
     async fn only_model(&self) -> Result<String> {
-        let url = self.base.join("models")?;
-        let list: Value = self.send(|| self.client.get(url.clone())).await?;
-        let models = list["data"].as_array().into_iter().flatten();
-        match &models.filter_map(|model| model["id"].as_str()).collect::<Vec<_>>()[..] {
+        let list: Value = self.send(|| self.endpoint.models()).await?;
+        match &model_names(&list).collect::<Vec<_>>()[..] {
             [model] => Ok(model.to_string()),
             names => bail!("name the model: the server lists {:?}", &names[..names.len().min(20)]),
         }
@@ -132,9 +126,8 @@ impl Remote {
         body.insert("model".into(), json!(self.model));
         body.extend(self.options.extra_body.clone());
         body.retain(|_, value| !value.is_null());
-        let url = self.base.join("chat/completions")?;
         let Completion { choices, prompt_token_ids } =
-            self.send(|| self.client.post(url.clone()).json(&body)).await?;
+            self.send(|| self.endpoint.chat(&body)).await?;
         let Choice { message, finish_reason, token_ids, logprobs } =
             choices.into_iter().next().context("the server's reply has no choices")?;
         let (reasoning, content) = message.parts();
@@ -143,10 +136,10 @@ impl Remote {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<T> {
-        let server = self.base.origin().ascii_serialization();
+        let server = self.endpoint.origin();
         let (mut retries, mut wait) = (0, FIRST_WAIT);
         loop {
-            let (error, asked) = match self.attempt(request()).await {
+            let (error, asked) = match Self::attempt(request()).await {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::Lasting(error)) => return Err(error.context(server)),
                 Err(Failure::Passing(error, asked)) => (error, asked),
@@ -165,18 +158,20 @@ impl Remote {
         }
     }
 
-    async fn attempt<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+    async fn attempt<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Failure> {
         let broken = |error: reqwest::Error| Failure::Passing(error.without_url().into(), None);
-        let request = self.options.api_key.iter().fold(request, RequestBuilder::bearer_auth);
         let response = request.send().await.map_err(broken)?;
         let status = response.status();
         let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
         let asked = seconds.and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
         let body = response.text().await.map_err(broken)?;
-        let said = || format!("{status}: {}", excerpt(&body));
+        let said = || format!("{status}: {}", complaint(&body));
         match status.as_u16() {
             200..300 => serde_json::from_str(&body).map_err(|error| {
-                Failure::Lasting(anyhow!("the reply is not OpenAI's ({error}): {}", excerpt(&body)))
+                Failure::Lasting(anyhow!(
+                    "the reply is not OpenAI's ({error}): {}",
+                    complaint(&body)
+                ))
             }),
             408 | 429 | 500.. => Err(Failure::Passing(anyhow!(said()), asked)),
             400 | 413 | 422 => Err(Failure::Lasting(Refused(said()).into())),
@@ -184,13 +179,6 @@ impl Remote {
             _ => Err(Failure::Lasting(anyhow!(said()))),
         }
     }
-}
-
-/// What a server had to say, fit for one line of a terminal.
-fn excerpt(body: &str) -> String {
-    let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let message = json["error"]["message"].as_str().unwrap_or(body);
-    message.chars().take(300).map(|it| if it.is_control() { ' ' } else { it }).collect()
 }
 
 impl Message {

@@ -48,7 +48,8 @@ fn thoughts_and_confidence_are_read_as_each_kind_of_server_sends_them() {
     });
     let folder = TempDir::new().unwrap();
     let extra_body = json!({"seed": null, "min_p": 0.1}).as_object().unwrap().clone();
-    let options = RemoteOptions { api_key: Some("secret".into()), extra_body, ..mock.options() };
+    let options =
+        RemoteOptions { api_key: Some("secret\r\n".into()), extra_body, ..mock.options() };
     collect(&Remote::connect(options).unwrap(), 4, folder.path()).unwrap();
     let expected = Solution {
         reasoning_content: Some("Hmm".into()),
