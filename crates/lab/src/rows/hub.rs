@@ -59,8 +59,6 @@ fn choose<'a>(tables: &'a BTreeSet<String>, wanted: &str) -> Result<Vec<&'a Stri
         Some(exact) => vec![exact],
         None => tables.iter().filter(|path| path.contains(wanted)).collect(),
     };
-    // The parts of one table are called like `data/train-00000-of-00002.parquet`.
-    let table = |path: &&'a String| path.split("-0").next().filter(|_| path.contains("-of-"));
     let kinds: BTreeSet<_> = chosen.iter().map(|path| table(path).unwrap_or(path)).collect();
     ensure!(
         kinds.len() == 1,
@@ -69,4 +67,23 @@ fn choose<'a>(tables: &'a BTreeSet<String>, wanted: &str) -> Result<Vec<&'a Stri
         tables.iter().take(30).collect::<Vec<_>>()
     );
     Ok(chosen)
+}
+
+/// `data/train` for the part `data/train-00000-of-00002.parquet`.
+fn table(part: &str) -> Option<&str> {
+    let (table, number) = part.rsplit_once("-of-")?.0.rsplit_once('-')?;
+    number.parse::<u32>().is_ok().then_some(table)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_numbered_parts_of_one_table_are_joined() {
+        let parts = ["test-00000-of-00001", "train-00000-of-00002", "train-00001-of-00002"];
+        let tables = parts.map(|part| format!("2025-01/{part}.parquet")).into();
+        assert_eq!(choose(&tables, "train").unwrap().len(), 2);
+        assert!(choose(&tables, "").unwrap_err().to_string().contains("it names 2 tables"));
+    }
 }
