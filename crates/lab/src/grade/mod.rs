@@ -4,6 +4,7 @@ mod expression;
 mod extract;
 mod notation;
 mod shape;
+mod unit;
 
 pub use extract::final_answer;
 use shape::Lists;
@@ -13,6 +14,7 @@ const MOST_PARSED_BYTES: usize = 600;
 
 /// Whether two answers mean the same, however each is written: numbers, fractions and formulas by
 /// value, tuples, intervals and matrices item by item, sets in any order, choices and words as text.
+/// One of them may leave its unit out.
 pub fn same(first: &str, second: &str) -> bool {
     compare(first, second, Lists::AnyOrder)
 }
@@ -40,8 +42,12 @@ pub fn agree(first: &str, second: &str) -> bool {
 
 fn compare(first: &str, second: &str, lists: Lists) -> bool {
     let is_short = first.len().max(second.len()) <= MOST_PARSED_BYTES;
-    same_words(first, second)
-        || is_short && shape::same(&notation::plain(first), &notation::plain(second), lists)
+    let mean_the_same = || {
+        let (first, second) = (notation::plain(first), notation::plain(second));
+        first.unit.zip(second.unit).is_none_or(|(a, b)| a == b)
+            && shape::same(&first.text, &second.text, lists)
+    };
+    same_words(first, second) || is_short && mean_the_same()
 }
 
 fn same_words(first: &str, second: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Removes what LaTeX and typing add to an answer without changing its meaning.
 
-use super::braced;
+use super::{braced, unit};
 
 /// In order. A longer command comes before any that it starts with.
 const SPELLINGS: &[(&str, &[&str])] = &[
@@ -30,20 +30,34 @@ const SPELLINGS: &[(&str, &[&str])] = &[
 const WRAPPERS: [&str; 8] =
     ["boxed", "text", "textbf", "textit", "textrm", "mbox", "mathrm", "mathbf"];
 
-/// The answer with one spelling for each symbol, and no wrappers, units, spaces or final stop.
-/// Rows of a matrix end in `;`, and "and" and "or" are commas.
-pub fn plain(answer: &str) -> String {
+pub struct Plain {
+    /// With one spelling for each symbol, and no wrappers, unit, spaces or final stop.
+    /// Rows of a matrix end in `;`, and "and" and "or" are commas.
+    pub text: String,
+    pub unit: Option<String>,
+}
+
+pub fn plain(answer: &str) -> Plain {
     let mut text = answer.to_owned();
     for (plain, spellings) in SPELLINGS {
         text = spellings.iter().fold(text, |text, spelling| text.replace(spelling, plain));
     }
+    let tight = text.replace(' ', "");
+    let is_text = |word: &str| {
+        ["text", "textrm", "mbox", "mathrm"]
+            .iter()
+            .any(|it| tight.contains(&format!("\\{it}{{{word}")))
+    };
     let text = unwrap(text.trim().trim_end_matches('.'));
     let words: Vec<&str> = text.split_whitespace().collect();
-    let words = choice(&words).map_or_else(|| without_unit(&words).to_vec(), |it| vec![it]);
+    let words = choice(&words).map_or(words, |letter| vec![letter]);
+    let (words, unit) = unit::split(&words, is_text)
+        .map_or((&words[..], None), |(number, unit)| (number, Some(unit)));
     let joins = |word| words.len() > 2 && ["and", "or"].contains(&word);
     let text: String = words.iter().map(|&word| if joins(word) { "," } else { word }).collect();
     let text = text.replace(",,", ",");
-    if words.len() == 1 && has_thousands_commas(&text) { text.replace(',', "") } else { text }
+    let is_grouped = words.len() == 1 && has_thousands_commas(&text);
+    Plain { text: if is_grouped { text.replace(',', "") } else { text }, unit }
 }
 
 /// `\text{a}` becomes ` a `.
@@ -65,27 +79,6 @@ fn choice<'a>(words: &[&'a str]) -> Option<&'a str> {
     let is_choice = letter.len() == 1 && ("A"..="J").contains(&letter);
     let is_formula = words.get(1).is_some_and(|word| word.starts_with(['+', '*', '/', '(', ',']));
     (is_choice && !is_formula).then_some(letter)
-}
-
-/// `5 square cm ^2` becomes `5`. A lone letter may be a variable, and some words scale a number.
-fn without_unit<'a>(words: &'a [&'a str]) -> &'a [&'a str] {
-    const MEANINGFUL: [&str; 7] = ["thousand", "million", "billion", "pi", "am", "pm", "not"];
-    let is_unit = |word: &&str| {
-        let name = word.trim_end_matches(['^', '{', '}', '2', '3']);
-        let is_name =
-            name.len() > 1 && name.chars().all(|it| it.is_ascii_alphabetic() || it == '/');
-        is_name && !MEANINGFUL.contains(&&*name.to_lowercase())
-    };
-    let is_power = |word: &&str| word.starts_with('^');
-    let (number, unit) = words.split_at(words.iter().position(is_unit).unwrap_or(words.len()));
-    let is_number =
-        |word: &&str| word.ends_with(|it: char| it.is_ascii_digit() || "}π".contains(it));
-    let is_measure = number.last().is_some_and(is_number);
-    if is_measure && unit.iter().all(|word| is_unit(word) || is_power(word)) {
-        number
-    } else {
-        words
-    }
 }
 
 fn has_thousands_commas(text: &str) -> bool {
