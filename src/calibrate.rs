@@ -43,7 +43,7 @@ pub fn run(args: CalibrateArgs) -> Result<()> {
     let study = study(&reasoner, model, &package, sampling, job.instruction())?;
     let result = terminator_eval::calibrate(&study, &suite.problems, *target, &job.out, job.shard)?;
     let Some(calibration) = result else {
-        println!("Shard {} is done. Once all are, run the command without --shard.", job.shard);
+        job.report_shard();
         return Ok(());
     };
     println!("{}\n", calibration.table());

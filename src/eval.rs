@@ -61,7 +61,7 @@ pub fn run(args: EvalArgs) -> Result<()> {
         shard: job.shard,
     };
     let Some(summary) = evaluation.run()? else {
-        println!("Shard {} is done. Once all are, run the command without --shard.", job.shard);
+        job.report_shard();
         return Ok(());
     };
     summary.write(&job.out, &others)?;

@@ -16,8 +16,8 @@ use terminator_lab::{Problem, Shard, Split, Trace, jsonl, store};
 use terminator_model::{Card, Files, Package};
 use terminator_server::ExitDefaults;
 
-use crate::collect::ProblemArgs;
 use crate::loading::ModelArgs;
+use crate::problems::ProblemArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::study::{probe_of, study};
 use crate::train::{RecipeArgs, size_thread_pools, train};
@@ -97,11 +97,7 @@ impl FitArgs {
     /// The folder is this run's for as long as the returned file is open.
     fn claim_folder(&self) -> Result<File> {
         if let Some(result) = RESULTS.iter().map(|it| self.out.join(it)).find(|it| it.exists()) {
-            ensure!(
-                self.work(TRACES).exists(),
-                "{} exists and is from no run to resume: choose another --out",
-                result.display()
-            );
+            ensure!(self.work(TRACES).exists(), store::foreign(&result));
         }
         let open =
             || fs::create_dir_all(self.work("")).and_then(|()| File::create(self.work("lock")));

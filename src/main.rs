@@ -16,6 +16,7 @@ mod fit;
 mod label;
 mod loading;
 mod logging;
+mod problems;
 mod reasoning;
 mod remote;
 mod serve;

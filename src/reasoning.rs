@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use serde::Serialize;
 use serde_json::{Value, json};
 use terminator_engine::{Config, Engine, Request, Sampling};
 use terminator_lab::Reasoner;
@@ -12,7 +11,7 @@ use terminator_server::ExitDefaults;
 use crate::loading::{ModelArgs, read_text, sampling};
 use crate::values::up_to;
 
-#[derive(Args, Clone, Default, Serialize)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingArgs {
     /// [default: the model's]
@@ -44,6 +43,18 @@ impl SamplingArgs {
     /// For [`terminator_lab::RunOptions::max_tokens`].
     pub fn token_limit(&self) -> Option<usize> {
         self.max_tokens.or(Some(32_768))
+    }
+
+    /// As a chat request has them, with a null for what is left to the model.
+    pub fn request_keys(&self) -> Value {
+        // 0.6 as it was typed, and not the 0.6000000238418579 that an f32 widens to.
+        let decimal = |number: Option<f32>| number?.to_string().parse::<f64>().ok();
+        json!({
+            "temperature": decimal(self.temperature),
+            "top_p": decimal(self.top_p),
+            "top_k": self.top_k,
+            "presence_penalty": decimal(self.presence_penalty),
+        })
     }
 }
 

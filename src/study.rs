@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::json;
 use terminator_eval::{Preset, Study, Suite};
-use terminator_lab::{Problem, Reasoner, Shard, Split, digest};
+use terminator_lab::{Problem, Reasoner, Shard, Split, digest, store};
 use terminator_model::{Package, ProbeFile};
 use terminator_server::ExitDefaults;
 
-use crate::collect::{ColumnArgs, decimal};
 use crate::loading::ModelArgs;
+use crate::problems::ColumnArgs;
 use crate::reasoning::{self, SamplingArgs};
 
 #[derive(Args)]
@@ -81,12 +81,12 @@ impl StudyArgs {
             let name = entry.file_name().to_string_lossy().into_owned();
             name.starts_with(stage) && name.ends_with(".jsonl")
         };
-        ensure!(
-            fs::read_dir(&self.out)?.flatten().any(is_record),
-            "{} exists and is from no run to resume: choose another --out",
-            existing.display()
-        );
+        ensure!(fs::read_dir(&self.out)?.flatten().any(is_record), store::foreign(&existing));
         Ok(())
+    }
+
+    pub fn report_shard(&self) {
+        println!("Shard {} is done. Once all are, run the command without --shard.", self.shard);
     }
 }
 
@@ -108,12 +108,14 @@ pub fn study<'a>(
     let mut settings = reasoning::identity(model, package);
     settings["probe"] = json!(probe.name);
     settings["probe_hash"] = json!(format!("{:016x}", digest([probe.stored()?.0.bytes()?])));
-    settings["sampling"] = json!({
-        "temperature": decimal(draws.temperature),
-        "top_p": draws.top_p.map(decimal),
-        "top_k": draws.top_k,
-        "presence_penalty": decimal(draws.presence_penalty),
-    });
+    let in_effect = SamplingArgs {
+        temperature: Some(draws.temperature),
+        top_p: draws.top_p,
+        top_k: draws.top_k,
+        presence_penalty: Some(draws.presence_penalty),
+        ..*sampling
+    };
+    settings["sampling"] = in_effect.request_keys();
     let (seed, max_tokens) = (sampling.seed, sampling.token_limit());
     let window = ExitDefaults::default().window;
     Ok(Study { reasoner, instruction, seed, max_tokens, window, settings })

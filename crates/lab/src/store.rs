@@ -93,6 +93,11 @@ pub fn lock(file: &File, path: &Path) -> Result<()> {
     }
 }
 
+/// The refusal to replace a file that no earlier run of the command wrote.
+pub fn foreign(path: &Path) -> String {
+    format!("{} exists and is from no run to resume: choose another --out", path.display())
+}
+
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);

@@ -32,7 +32,7 @@ impl Checkpoint {
     pub fn open(out: &Path, settings: &Value) -> Result<Self> {
         let folder = out.join(FOLDER);
         if let Some(other) = foreign_file(out) {
-            bail!("{} exists and is from no run to resume: choose another --out", other.display());
+            bail!(store::foreign(&other));
         }
         let lock = fs::create_dir_all(&folder).and_then(|()| File::open(&folder));
         let lock = lock.with_context(|| format!("cannot create {}", folder.display()))?;
