@@ -83,7 +83,7 @@ pub fn train(
     validation: Option<&Path>,
     out: &Path,
 ) -> Result<Card> {
-    let mut model = ModelArgs { probe: Some("none".into()), ..model.clone() };
+    let mut model = model.without_probe()?;
     let package = model.open()?;
     let config = &package.config;
     let train = Dataset::open(train, config)?;

@@ -157,6 +157,7 @@ fn nothing_is_overwritten_and_bad_input_is_named() {
         ("collect --problems=problems.csv --out=t.jsonl --max-model-len=8", "fills the context"),
         ("collect --problems=problems.csv --out=t.jsonl --top-p=7", "top_p: 7 is out of range"),
         ("label --traces=bad.jsonl --out=labels", "line 1: missing field `sampled_solutions`"),
+        ("train --train=bad.jsonl --out=probe --probe=.", "takes no --probe"),
         ("fit --problems=problems.csv --out=.", "probe.safetensors exists"),
         ("fit --problems=problems.csv --out=probe --probe=.", "takes no --probe"),
         ("fit --problems=problems.csv --out=probe --max-tokens=5", "no trace got a label"),
