@@ -56,7 +56,7 @@ def train(task: Task, folder: Path, seconds: float, batch_tokens: int) -> None:
         Batches(task, checkpoint.load_tokenizer(folder), SEED, batch_tokens),
         batch_size=None,
         sampler=itertools.count(),
-        num_workers=min(len(os.sched_getaffinity(0)) - 1, 14),
+        num_workers=min(max(len(os.sched_getaffinity(0)) - 1, 1), 14),
         collate_fn=lambda batch: batch,
         multiprocessing_context="fork",
     )
