@@ -75,9 +75,12 @@ def test_a_killed_evaluation_resumes_with_nothing_lost_or_doubled(tmp_path):
 
 def test_a_calibrated_copy_of_a_probe_brings_its_threshold(tmp_path):
     probe = tmp_path / "probe"
-    result = run("calibrate", probe, "--limit=30", "--max-answer-change=0.1")
+    result = run("calibrate", probe, "--limit=30", "--max-answer-change=0.1", "--top-k=5")
     assert result.returncode == 0, result.stderr
-    threshold = json.loads((probe / "probe.json").read_text())["threshold"]
+    card = json.loads((probe / "probe.json").read_text())
+    threshold, settings = card["threshold"], card["calibration"]["settings"]
+    sampling = {"temperature": 0.6, "top_p": 0.95, "top_k": 5, "presence_penalty": 0}
+    assert (settings["exit_window"], settings["sampling"]) == (10, sampling)
     summary = evaluate(tmp_path / "eval", f"--probe={probe}", "--limit=2", "--timed=0")
     assert summary["threshold"] == threshold
     assert row(summary, name="probe", threshold=threshold)["exits"]["value"] > 0

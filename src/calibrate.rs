@@ -4,10 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use serde_json::{Map, Value};
 use terminator_engine::DraftTable;
-use terminator_eval::{Calibration, Target};
+use terminator_eval::{Calibration, Study, Target};
 use terminator_lab::{Split, store};
 use terminator_model::{Card, Files, ProbeFile};
+use terminator_server::ExitDefaults;
 
 use crate::loading::ModelArgs;
 use crate::reasoning::{self, SamplingArgs};
@@ -48,22 +50,33 @@ pub fn run(args: CalibrateArgs) -> Result<()> {
     };
     println!("{}\n", calibration.table());
     ensure!(calibration.threshold().is_some(), "{calibration}");
-    if let Some(earlier) = Card::find(&Files::Folder(job.out.clone()))?.and_then(|it| it.threshold)
-    {
-        println!("This replaces the threshold of {earlier} in {}.", job.out.display());
-    }
     copy(probe, &job.out)?;
-    write_card(probe, &calibration, &job.out)?;
+    write_card(probe, &study, &calibration, &job.out)?;
     println!("{calibration}\nServe it with --probe {}", job.out.display());
     Ok(())
 }
 
 /// Writes the probe's card into `folder`, with the threshold if there is one, and the evidence.
-pub fn write_card(probe: &ProbeFile, calibration: &Calibration, folder: &Path) -> Result<()> {
+pub fn write_card(
+    probe: &ProbeFile,
+    study: &Study,
+    calibration: &Calibration,
+    folder: &Path,
+) -> Result<()> {
+    let mut settings: Map<_, _> = serde_json::from_value(study.description())?;
+    // These may be paths, which say nothing wherever the card goes.
+    settings.retain(|key, _| key != "model" && key != "probe");
+    settings.insert("exit_message".into(), ExitDefaults::default().message.into());
     // Through text, so that thresholds keep their short form.
-    let evidence = serde_json::from_str(&serde_json::to_string(calibration)?)?;
-    let card =
-        Card { threshold: calibration.threshold(), calibration: Some(evidence), ..probe.card()? };
+    let mut evidence: Value = serde_json::from_str(&serde_json::to_string(calibration)?)?;
+    evidence["settings"] = settings.into();
+
+    let threshold = calibration.threshold();
+    let earlier = Card::find(&Files::Folder(folder.into()))?.and_then(|card| card.threshold);
+    if let Some(earlier) = earlier.filter(|_| earlier != threshold) {
+        println!("This replaces the threshold of {earlier} in {}.", folder.display());
+    }
+    let card = Card { threshold, calibration: Some(evidence), ..probe.card()? };
     store::write_whole(&folder.join(Card::FILE_NAME), card.to_json()?.as_bytes())
 }
 

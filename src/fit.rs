@@ -106,7 +106,7 @@ impl FitArgs {
         Ok(lock)
     }
 
-    /// A finished probe is never trained again, nor is a proven threshold replaced.
+    /// A finished probe is never trained again, nor is a proven one calibrated for another target.
     fn ensure_same_as(&self, card: &Card) -> Result<()> {
         let out = self.out.display();
         for (name, asked) in json!(self.recipe).as_object().into_iter().flatten() {
@@ -167,7 +167,7 @@ impl FitArgs {
         let calibration =
             terminator_eval::calibrate(&study, &problems, self.target, &folder, Shard::WHOLE)?
                 .context("the calibration is not complete")?;
-        calibrate::write_card(probe_of(&package)?, &calibration, &self.out)?;
+        calibrate::write_card(probe_of(&package)?, &study, &calibration, &self.out)?;
         let threshold = calibration.threshold().unwrap_or(ExitDefaults::default().threshold);
 
         let problems = take(validation, MOST_EVALUATED);

@@ -54,7 +54,8 @@ impl Study<'_> {
         Records::open(folder, name, shard, &settings)
     }
 
-    pub(crate) fn description(&self) -> Value {
+    /// Everything that results depend on, but for the problems.
+    pub fn description(&self) -> Value {
         let mut settings = self.settings.clone();
         settings["instruction"] = json!(self.instruction);
         settings["seed"] = json!(self.seed);

@@ -1,4 +1,4 @@
-//! From what each threshold did on held-out problems to the safe one that saves most.
+//! From what each threshold did on held-out problems to the safe one to serve with.
 //!
 //! Thresholds are tested from the highest down, and the first that fails ends the search. An unsafe
 //! threshold is then chosen only if the first unsafe one passed its own test, so the confidence
@@ -7,12 +7,16 @@
 use std::fmt;
 
 use clap::Args;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::statistics::binomial_upper_bound;
 
+/// A higher threshold is chosen while it saves at most this much less of the thinking than the best.
+/// The proof covers only problems like those given, and the margin is cheap cover for harder ones.
+const SAVING_FORGONE: f64 = 0.01;
+
 /// What a threshold must be shown to do.
-#[derive(Args, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Args, Clone, Copy, Debug, PartialEq, Serialize)]
 #[command(next_help_heading = "Calibration")]
 pub struct Target {
     /// The largest share of answers that early exits may change
@@ -37,7 +41,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 /// What one threshold did on the problems.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Candidate {
     pub threshold: f32,
     /// Thoughts that it cut.
@@ -48,7 +52,7 @@ pub struct Candidate {
     pub saved: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Safe(Candidate),
@@ -57,7 +61,7 @@ pub enum Verdict {
 }
 
 /// Its `Display` is a few sentences for the user.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Calibration {
     pub target: Target,
     /// Those that count, with one trace each.
@@ -80,12 +84,11 @@ impl Calibration {
         let mut this = Self { target, problems, unanswered, candidates, verdict };
         if problems >= target.problems_needed() {
             let passes = |it: &&Candidate| this.upper_bound(it) <= target.max_answer_change;
-            // Of those that save the same, the first and highest.
-            let safe = this.candidates.iter().take_while(passes);
-            let best = safe.min_by(|a, b| b.saved.total_cmp(&a.saved)).copied();
             // One that never cuts is safe, but proves nothing about the probe.
-            let best = best.filter(|candidate| candidate.exits > 0);
-            this.verdict = best.map_or(Verdict::NoSafeThreshold, Verdict::Safe);
+            let mut safe = this.candidates.iter().take_while(passes).filter(|it| it.exits > 0);
+            let best = safe.clone().map(|it| it.saved).fold(0.0, f64::max);
+            let chosen = safe.find(|it| it.saved >= best - SAVING_FORGONE).copied();
+            this.verdict = chosen.map_or(Verdict::NoSafeThreshold, Verdict::Safe);
         }
         this
     }
@@ -201,10 +204,19 @@ mod tests {
     }
 
     #[test]
-    fn a_lower_threshold_must_save_more() {
-        let mut candidates = calibrate(500, 500, [0; 4]).candidates;
-        candidates[1..].iter_mut().for_each(|candidate| candidate.saved = 0.6);
-        assert_eq!(Calibration::new(TARGET, 500, 0, candidates).threshold(), Some(0.7));
+    fn the_highest_threshold_within_a_point_of_the_best_safe_saving_wins() {
+        for (savings, changed, threshold) in [
+            ([0.1, 0.6, 0.6, 0.6], [0; 4], 0.7),
+            ([0.589, 0.591, 0.595, 0.6], [0; 4], 0.7),
+            ([0.595, 0.6, 0.7, 0.8], [0, 0, 9, 9], 0.9),
+            ([0.0, 0.0, 0.004, 0.008], [0; 4], 0.5),
+        ] {
+            let mut candidates = calibrate(500, 500, changed).candidates;
+            for (candidate, saved) in candidates.iter_mut().zip(savings) {
+                (candidate.saved, candidate.exits) = (saved, (500.0 * saved) as usize);
+            }
+            assert_eq!(Calibration::new(TARGET, 500, 0, candidates).threshold(), Some(threshold));
+        }
     }
 
     #[test]
