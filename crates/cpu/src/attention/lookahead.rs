@@ -1,11 +1,13 @@
 //! Prefetching along a page table.
 
+use std::ptr::null;
+
 use super::cache::{Part, Reader, Slab};
 use super::span::Span;
 use crate::simd::Prefetch;
 
 /// How far ahead a single pass asks, in pages' keys or values. This much fits in the L1 cache.
-const LEAD: usize = 4;
+const LEAD: usize = 2;
 
 /// Asks for what a thread will read, in that order: its span's keys and values, then the next span's.
 pub struct Lookahead<'a> {
@@ -21,14 +23,14 @@ pub struct Lookahead<'a> {
 impl<'a> Lookahead<'a> {
     /// Stays just ahead of a pass over the first span.
     pub fn near(cache: Reader<'a>, spans: [Span<'a>; 2]) -> Self {
-        let end = std::ptr::null();
-        Self { cache, spans, next: LEAD, end, prefetch: Prefetch::new(end, 1) }
+        let prefetch = Prefetch::new::<Slab>(null(), 1);
+        Self { cache, spans, next: LEAD, end: null(), prefetch }
     }
 
     /// Fetches the second span during `passes` over the first.
     pub fn far(cache: Reader<'a>, spans: [Span<'a>; 2], passes: usize) -> Self {
-        let near = Self::near(cache, spans);
-        Self { next: 2 * spans[0].pages.len(), prefetch: Prefetch::new(near.end, passes), ..near }
+        let prefetch = Prefetch::new::<Slab>(null(), passes);
+        Self { next: 2 * spans[0].pages.len(), prefetch, ..Self::near(cache, spans) }
     }
 
     /// Lends the cursor to `read`, which reads a slab or two.

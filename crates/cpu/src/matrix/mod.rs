@@ -4,10 +4,13 @@
 //! inputs. Outputs lie across the lanes of a vector, so a sum is one chain of additions in input
 //! order: it has the same bits whatever other rows or threads there are.
 
+mod int8;
+mod palette;
+mod plain;
 mod product;
 mod tile;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Result, bail, ensure};
 use half::bf16;
@@ -18,13 +21,17 @@ use crate::machine::Machine;
 use crate::memory::{Disjoint, Memory};
 use crate::rows::Rows;
 use crate::simd::{PANEL, with_simd};
+use int8::Int8Tile;
+use palette::PaletteTile;
+use plain::PlainTile;
 use product::Product;
 pub(crate) use product::even_share;
-use tile::{Bf16Tile, DEPTH, Int8Tile, Tile};
+use tile::{DEPTH, Spill, Tile};
 
 pub struct Matrix {
     tiles: Memory,
-    is_int8: bool,
+    spills: Vec<Spill>,
+    format: Format,
     pub(crate) outputs: usize,
     pub(crate) inputs: usize,
 }
@@ -32,10 +39,32 @@ pub struct Matrix {
 /// The memory of a matrix, with its scales.
 pub fn matrix_bytes(rows: usize, columns: usize, precision: Precision) -> usize {
     let tile = match precision {
-        Precision::Bf16 => size_of::<Bf16Tile>(),
+        Precision::Bf16 => size_of::<PlainTile>(),
         Precision::Int8 | Precision::Fp8 => size_of::<Int8Tile>(),
     };
     rows.div_ceil(PANEL) * columns.div_ceil(DEPTH) * tile
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Plain,
+    Palette,
+    Int8,
+}
+
+/// Evaluates `$body` with `$tile` as the [`Tile`] of a [`Format`].
+macro_rules! with_tile {
+    ($format:expr, $tile:ident => $body:expr) => {
+        with_tile!($format, $tile => $body; Plain PlainTile, Palette PaletteTile, Int8 Int8Tile)
+    };
+    ($format:expr, $tile:ident => $body:expr; $($name:ident $type:ty),*) => {
+        match $format {
+            $(Format::$name => {
+                type $tile = $type;
+                $body
+            })*
+        }
+    };
 }
 
 impl Matrix {
@@ -46,25 +75,26 @@ impl Matrix {
     ) -> Result<Self> {
         let (outputs, inputs) = (source.rows, source.columns);
         ensure!(outputs > 0 && inputs > 0, "a matrix of {outputs} by {inputs} is empty");
-        let tiles = match precision {
-            Precision::Bf16 => pack::<Bf16Tile>(machine, source)?,
-            Precision::Int8 => pack::<Int8Tile>(machine, source)?,
+        let format = match precision {
+            Precision::Bf16 if machine.instructions.unpacks() => Format::Palette,
+            Precision::Bf16 => Format::Plain,
+            Precision::Int8 => Format::Int8,
             Precision::Fp8 => bail!("fp8 weights need a CUDA device; on the CPU, use int8"),
         };
-        Ok(Self { tiles, is_int8: precision == Precision::Int8, outputs, inputs })
+        let spills = Mutex::default();
+        let tiles = with_tile!(format, T => pack::<T>(machine, source, &spills)?);
+        let spills = spills.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(Self { tiles, spills, format, outputs, inputs })
     }
 
     /// The weights of one output.
     pub(crate) fn read_row(&self, output: usize, row: &mut [f32]) {
-        fn read<T: Tile>(tiles: &[T], output: usize, row: &mut [f32]) {
-            let panel = &tiles[output / PANEL * row.len().div_ceil(DEPTH)..];
-            for (values, tile) in row.chunks_mut(DEPTH).zip(panel) {
-                values.copy_from_slice(&tile.weights(output % PANEL)[..values.len()]);
-            }
-        }
-        match self.is_int8 {
-            false => read::<Bf16Tile>(self.tiles.view(), output, row),
-            true => read::<Int8Tile>(self.tiles.view(), output, row),
+        let first = output / PANEL * row.len().div_ceil(DEPTH);
+        for (index, values) in (first..).zip(row.chunks_mut(DEPTH)) {
+            let weights = with_tile!(self.format, T => {
+                self.tiles.view::<T>()[index].weights(output % PANEL, &self.spills)
+            });
+            values.copy_from_slice(&weights[..values.len()]);
         }
     }
 
@@ -89,16 +119,19 @@ impl Matrix {
             out.width
         );
         let product = Product { machine, x, out: &mut out, adds };
-        with_simd!(machine.instructions, simd => match self.is_int8 {
-            false => product.run::<_, Bf16Tile>(simd, self.tiles.view()),
-            true => product.run::<_, Int8Tile>(simd, self.tiles.view()),
-        })?;
+        with_simd!(machine.instructions, simd => with_tile!(self.format, T => {
+            product.run(simd, self.tiles.view::<T>(), &self.spills)?
+        }));
         Ok(out)
     }
 }
 
 /// Each thread holds one panel of the source at a time.
-fn pack<T: Tile>(machine: &Machine, source: &MatrixSource) -> Result<Memory> {
+fn pack<T: Tile>(
+    machine: &Machine,
+    source: &MatrixSource,
+    spills: &Mutex<Vec<Spill>>,
+) -> Result<Memory> {
     let (panels, depth) = (source.rows.div_ceil(PANEL), source.columns.div_ceil(DEPTH));
     let mut memory = Memory::new::<T>(panels * depth)?;
     let tiles = Disjoint::new(memory.view_mut::<T>());
@@ -113,17 +146,24 @@ fn pack<T: Tile>(machine: &Machine, source: &MatrixSource) -> Result<Memory> {
         let tiles = unsafe { tiles.run(panel, depth) };
         machine.instructions.enter(
             #[inline(always)]
-            || pack_panel(stored, source.columns, tiles),
+            || pack_panel(stored, source.columns, tiles, spills),
         );
     })?;
     failure.into_inner().map_or(Ok(memory), Err)
 }
 
 #[inline(always)]
-fn pack_panel<T: Tile>(stored: &[bf16], columns: usize, tiles: &mut [T]) {
+fn pack_panel<T: Tile>(
+    stored: &[bf16],
+    columns: usize,
+    tiles: &mut [T],
+    spills: &Mutex<Vec<Spill>>,
+) {
+    let mut weights = [[bf16::ZERO; DEPTH]; PANEL];
     for (index, tile) in tiles.iter_mut().enumerate() {
-        for (output, row) in stored.chunks_exact(columns).enumerate() {
-            tile.set_weights(output, &lanes::padded(&row[index * DEPTH..]));
+        for (weights, row) in weights.iter_mut().zip(stored.chunks_exact(columns)) {
+            *weights = lanes::padded(&row[index * DEPTH..]);
         }
+        *tile = T::new(&weights, spills);
     }
 }

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 
-use super::tile::{DEPTH, Tile};
+use super::tile::{DEPTH, Spill, Tile};
 use crate::machine::Machine;
 use crate::memory::Disjoint;
 use crate::rows::Rows;
@@ -14,7 +14,7 @@ use crate::simd::{PANEL, Prefetch, Simd, with_rows};
 /// About how many rows a task has. Their activations stay in the L2 cache from panel to panel.
 const TASK_ROWS: usize = 96;
 /// How far ahead a task with a single band asks for weights, in bytes.
-const LEAD: usize = 16 << 10;
+const LEAD: usize = 6 << 10;
 
 pub struct Product<'a> {
     pub machine: &'a Machine,
@@ -34,7 +34,7 @@ pub fn even_share(count: usize, most: usize) -> usize {
 }
 
 impl Product<'_> {
-    pub fn run<S: Simd, T: Tile>(self, simd: S, tiles: &[T]) -> Result<()> {
+    pub fn run<S: Simd, T: Tile>(self, simd: S, tiles: &[T], spills: &[Spill]) -> Result<()> {
         let Self { machine, x, out, adds } = self;
         let depth = x.width.div_ceil(DEPTH);
         let panels = tiles.len() / depth;
@@ -59,14 +59,14 @@ impl Product<'_> {
             let bands = inputs.chunks(band_rows * depth);
             let passes = bands.len();
             let lead = if passes == 1 { LEAD } else { size_of_val(tiles) };
-            let mut prefetch = Prefetch::new(tiles.as_ptr().wrapping_byte_add(lead).cast(), passes);
+            let mut prefetch = Prefetch::new(tiles.as_ptr().wrapping_byte_add(lead), passes);
             for (band, inputs) in bands.enumerate() {
                 let first = (first_row + band * band_rows) * stride + panel;
                 // SAFETY: each task has its own panel of its own rows.
                 let out = |row: usize| unsafe { &mut out.run(first + row * stride, 1)[0] };
                 with_rows!(inputs.len() / depth, most_rows::<S, T>(), ROWS => simd.enter(
                     #[inline(always)]
-                    || multiply_band::<S, T, ROWS>(simd, tiles, inputs, &mut prefetch, out, adds),
+                    || multiply_band::<S, T, ROWS>(simd, tiles, spills, inputs, &mut prefetch, out, adds),
                 ));
             }
         });
@@ -89,17 +89,18 @@ fn pack_band<S: Simd, T: Tile>(x: &Rows, first_row: usize, inputs: &mut [T::Inpu
 fn multiply_band<'a, S: Simd, T: Tile, const ROWS: usize>(
     simd: S,
     tiles: &[T],
+    spills: &[Spill],
     inputs: &[T::Inputs<S>],
     prefetch: &mut Prefetch,
     out: impl Fn(usize) -> &'a mut [f32; PANEL],
     adds: bool,
 ) {
     for row in 0..ROWS {
-        Prefetch::new(out(row).as_ptr().cast(), 1).two_lines();
+        Prefetch::new(out(row), 1).two_lines();
     }
     let (mut sums, mut ahead) = ([simd.zeros(); ROWS], *prefetch);
     for (tile, inputs) in tiles.iter().zip(inputs.as_chunks::<ROWS>().0) {
-        tile.accumulate(simd, &mut sums, inputs, &mut ahead);
+        tile.accumulate(simd, spills, &mut sums, inputs, &mut ahead);
     }
     *prefetch = ahead;
     for row in 0..ROWS {

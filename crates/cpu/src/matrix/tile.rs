@@ -1,165 +1,35 @@
-//! The weights of [`PANEL`] outputs and [`DEPTH`] inputs, in each precision.
+//! The weights of [`PANEL`] outputs and [`DEPTH`] inputs, in any precision.
 
-use bytemuck::{Pod, Zeroable, cast, cast_ref};
+use std::sync::Mutex;
+
+use bytemuck::Pod;
 use half::bf16;
 
-use crate::lanes;
-use crate::simd::{self, PANEL, Pairs, Prefetch, Quads, Simd};
+use crate::simd::{LINE, PANEL, Prefetch, Simd};
 
 pub const DEPTH: usize = 32;
-const HALF: usize = PANEL / 2;
+/// How many outputs a cache line has weights of.
+pub const HALF: usize = PANEL / 2;
+
+/// What did not fit in a tile. Its matrix keeps it.
+pub type Spill = [[u8; LINE]; DEPTH / 4];
 
 pub trait Tile: Pod + Send + Sync {
     const IS_INT8: bool;
     /// [`DEPTH`] activations of one row.
     type Inputs<S: Simd>: Pod + Send + Sync;
 
-    fn set_weights(&mut self, output: usize, weights: &[bf16; DEPTH]);
-    fn weights(&self, output: usize) -> [f32; DEPTH];
+    fn new(weights: &[[bf16; DEPTH]; PANEL], spills: &Mutex<Vec<Spill>>) -> Self;
+    fn weights(&self, output: usize, spills: &[Spill]) -> [f32; DEPTH];
     fn inputs<S: Simd>(values: &[f32; DEPTH]) -> Self::Inputs<S>;
 
-    /// Adds this tile's share to each row's sums.
+    /// Adds this tile's share to each row's sums, and asks `prefetch` for as many lines as it has.
     fn accumulate<S: Simd, const ROWS: usize>(
         &self,
         simd: S,
+        spills: &[Spill],
         sums: &mut [S::Sums; ROWS],
         inputs: &[Self::Inputs<S>; ROWS],
         prefetch: &mut Prefetch,
     );
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Bf16Tile([[Pairs; 2]; DEPTH / 2]);
-
-impl Tile for Bf16Tile {
-    const IS_INT8: bool = false;
-    type Inputs<S: Simd> = [S::Input; DEPTH];
-
-    #[inline(always)]
-    fn set_weights(&mut self, output: usize, weights: &[bf16; DEPTH]) {
-        for (lines, pair) in self.0.iter_mut().zip(weights.as_chunks().0) {
-            lines[output / HALF].0[output % HALF] = *pair;
-        }
-    }
-
-    fn weights(&self, output: usize) -> [f32; DEPTH] {
-        std::array::from_fn(|input| {
-            lanes::widen(self.0[input / 2][output / HALF].0[output % HALF][input % 2])
-        })
-    }
-
-    #[inline(always)]
-    fn inputs<S: Simd>(values: &[f32; DEPTH]) -> Self::Inputs<S> {
-        simd::inputs::<S, DEPTH>(values)
-    }
-
-    #[inline(always)]
-    fn accumulate<S: Simd, const ROWS: usize>(
-        &self,
-        simd: S,
-        sums: &mut [S::Sums; ROWS],
-        inputs: &[Self::Inputs<S>; ROWS],
-        prefetch: &mut Prefetch,
-    ) {
-        for pair in simd::rolled::<{ DEPTH / 2 }>() {
-            let [low, high] = &self.0[pair];
-            prefetch.two_lines();
-            simd.add_pairs(
-                sums,
-                [low, high],
-                inputs.each_ref().map(|row| &row.as_chunks().0[pair]),
-            );
-        }
-    }
-}
-
-/// Each output has a scale of its own in each tile, and so has each row of activations. An outlier
-/// therefore coarsens only the 31 values beside it.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Int8Tile {
-    quads: [[Quads; 2]; DEPTH / 4],
-    scales: Pairs,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Int8Inputs {
-    quads: [[i8; 4]; DEPTH / 4],
-    scale: f32,
-    /// See [`Simd::counts`].
-    excess: i32,
-}
-
-/// `scale` is at least 1/127 of every value.
-#[inline(always)]
-fn quantize(values: &[f32; DEPTH], scale: f32) -> [i8; DEPTH] {
-    let inverse = if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
-    let mut bytes = [0; DEPTH];
-    for (byte, value) in bytes.iter_mut().zip(values) {
-        *byte = lanes::round_to_byte(value * inverse);
-    }
-    bytes
-}
-
-impl Tile for Int8Tile {
-    const IS_INT8: bool = true;
-    type Inputs<S: Simd> = Int8Inputs;
-
-    #[inline(always)]
-    fn set_weights(&mut self, output: usize, weights: &[bf16; DEPTH]) {
-        let mut values = [0.0; DEPTH];
-        for (value, &weight) in values.iter_mut().zip(weights) {
-            *value = lanes::widen(weight);
-        }
-        // Rounding to bf16 takes at most 1/256 off the scale, so the largest weight stays below 127.5.
-        let scale = lanes::narrow(lanes::magnitude(&values) / 127.0);
-        self.scales.0[output % HALF][output / HALF] = scale;
-        let bytes = quantize(&values, lanes::widen(scale));
-        for (lines, quad) in self.quads.iter_mut().zip(cast::<_, [u32; DEPTH / 4]>(bytes)) {
-            lines[output / HALF].0[output % HALF] = cast(quad ^ 0x8080_8080);
-        }
-    }
-
-    fn weights(&self, output: usize) -> [f32; DEPTH] {
-        let scale = lanes::widen(self.scales.0[output % HALF][output / HALF]);
-        std::array::from_fn(|input| {
-            let byte = self.quads[input / 4][output / HALF].0[output % HALF][input % 4];
-            (i32::from(byte) - Quads::ZERO) as f32 * scale
-        })
-    }
-
-    #[inline(always)]
-    fn inputs<S: Simd>(values: &[f32; DEPTH]) -> Int8Inputs {
-        let scale = lanes::magnitude(values) / 127.0;
-        let bytes = quantize(values, scale);
-        let mut sum = 0;
-        for byte in bytes {
-            sum += i32::from(byte);
-        }
-        Int8Inputs { quads: *cast_ref(&bytes), scale, excess: sum * Quads::ZERO }
-    }
-
-    #[inline(always)]
-    fn accumulate<S: Simd, const ROWS: usize>(
-        &self,
-        simd: S,
-        sums: &mut [S::Sums; ROWS],
-        inputs: &[Int8Inputs; ROWS],
-        prefetch: &mut Prefetch,
-    ) {
-        let mut counts = [simd.counts(0); ROWS];
-        for row in 0..ROWS {
-            counts[row] = simd.counts(inputs[row].excess);
-        }
-        for (quad, lines) in self.quads.iter().enumerate() {
-            prefetch.two_lines();
-            simd.add_quads(&mut counts, lines, inputs.each_ref().map(|row| &row.quads[quad]));
-        }
-        prefetch.line();
-        for row in 0..ROWS {
-            simd.add_scaled(&mut sums[row], counts[row], &self.scales, inputs[row].scale);
-        }
-    }
 }

@@ -6,7 +6,9 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{PANEL, Pairs, Quads, Simd};
+use bytemuck::cast;
+
+use super::{LINE, PANEL, Pairs, Quads, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx2(());
@@ -33,6 +35,7 @@ impl Simd for Avx2 {
     const ROWS: usize = 2;
     const INT8_ROWS: usize = 2;
     const CHEAP_ROWS: usize = 3;
+    const UNPACKS: bool = true;
     type Input = f32;
     type Sums = [__m256; 4];
     type Counts = [__m256i; 4];
@@ -59,6 +62,35 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn values(self, sums: Self::Sums) -> [f32; PANEL] {
         unsafe { transmute(sums) }
+    }
+
+    #[inline(always)]
+    fn look_up(self, palette: [u8; 16], codes: [u8; LINE]) -> [[u8; LINE]; 2] {
+        let codes: [__m256i; 2] = cast(codes);
+        let mut entries = [codes; 2];
+        for half in 0..2 {
+            unsafe {
+                let palette = _mm256_broadcastsi128_si256(cast(palette));
+                let (low, high) = (codes[half], _mm256_srli_epi16::<4>(codes[half]));
+                let mask = _mm256_set1_epi8(15);
+                entries[0][half] = _mm256_shuffle_epi8(palette, _mm256_and_si256(low, mask));
+                entries[1][half] = _mm256_shuffle_epi8(palette, _mm256_and_si256(high, mask));
+            }
+        }
+        cast(entries)
+    }
+
+    #[inline(always)]
+    fn join(self, lows: [u8; LINE], highs: [u8; LINE]) -> [Pairs; 2] {
+        let [lows, highs]: [[__m256i; 2]; 2] = cast([lows, highs]);
+        let mut lines = [lows; 2];
+        for half in 0..2 {
+            unsafe {
+                lines[0][half] = _mm256_unpacklo_epi8(lows[half], highs[half]);
+                lines[1][half] = _mm256_unpackhi_epi8(lows[half], highs[half]);
+            }
+        }
+        cast(lines)
     }
 
     #[inline(always)]
@@ -99,8 +131,7 @@ impl Simd for Avx2 {
                 let signed = _mm256_xor_si256(weights, _mm256_set1_epi8(i8::MIN));
                 let magnitudes = _mm256_abs_epi8(signed);
                 for (counts, inputs) in counts.iter_mut().zip(inputs) {
-                    let input =
-                        _mm256_sign_epi8(_mm256_set1_epi32(bytemuck::cast(*inputs)), signed);
+                    let input = _mm256_sign_epi8(_mm256_set1_epi32(cast(*inputs)), signed);
                     let pairs = _mm256_maddubs_epi16(magnitudes, input);
                     let quads = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
                     counts[part] = _mm256_add_epi32(counts[part], quads);

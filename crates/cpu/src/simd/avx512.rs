@@ -6,9 +6,10 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use bytemuck::cast;
 use half::bf16;
 
-use super::{PANEL, Pairs, Quads, Simd};
+use super::{LINE, PANEL, Pairs, Quads, Simd};
 use crate::lanes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +19,7 @@ impl Avx512 {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx512bf16")
             && is_x86_feature_detected!("avx512vnni")
+            && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
         present.then_some(Self(()))
@@ -28,13 +30,14 @@ impl Simd for Avx512 {
     const ROWS: usize = 12;
     const INT8_ROWS: usize = 8;
     const CHEAP_ROWS: usize = 8;
+    const UNPACKS: bool = true;
     type Input = bf16;
     type Sums = [__m512; 2];
     type Counts = [__m512i; 2];
 
     #[inline(always)]
     fn enter<T>(self, kernel: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx512bf16,avx512vnni,avx512dq,avx512vl")]
+        #[target_feature(enable = "avx512bf16,avx512vnni,avx512bw,avx512dq,avx512vl")]
         fn avx512<T>(kernel: impl FnOnce() -> T) -> T {
             kernel()
         }
@@ -57,6 +60,25 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn look_up(self, palette: [u8; 16], codes: [u8; LINE]) -> [[u8; LINE]; 2] {
+        unsafe {
+            let palette = _mm512_broadcast_i32x4(cast(palette));
+            let codes = transmute::<[u8; LINE], __m512i>(codes);
+            let low = _mm512_and_si512(codes, _mm512_set1_epi8(15));
+            let high = _mm512_and_si512(_mm512_srli_epi16::<4>(codes), _mm512_set1_epi8(15));
+            transmute([_mm512_shuffle_epi8(palette, low), _mm512_shuffle_epi8(palette, high)])
+        }
+    }
+
+    #[inline(always)]
+    fn join(self, lows: [u8; LINE], highs: [u8; LINE]) -> [Pairs; 2] {
+        unsafe {
+            let [lows, highs] = transmute::<[[u8; LINE]; 2], [__m512i; 2]>([lows, highs]);
+            transmute([_mm512_unpacklo_epi8(lows, highs), _mm512_unpackhi_epi8(lows, highs)])
+        }
+    }
+
+    #[inline(always)]
     fn add_pairs<const ROWS: usize>(
         self,
         sums: &mut [Self::Sums; ROWS],
@@ -66,7 +88,7 @@ impl Simd for Avx512 {
         for row in 0..ROWS {
             for half in 0..2 {
                 unsafe {
-                    let input = _mm512_set1_epi32(bytemuck::cast(*inputs[row]));
+                    let input = _mm512_set1_epi32(cast(*inputs[row]));
                     let input = transmute::<__m512i, __m512bh>(input);
                     let weights = transmute::<Pairs, __m512bh>(*weights[half]);
                     sums[row][half] = _mm512_dpbf16_ps(sums[row][half], weights, input);
@@ -90,7 +112,7 @@ impl Simd for Avx512 {
         for row in 0..ROWS {
             for half in 0..2 {
                 unsafe {
-                    let input = _mm512_set1_epi32(bytemuck::cast(*inputs[row]));
+                    let input = _mm512_set1_epi32(cast(*inputs[row]));
                     let weights = transmute::<Quads, __m512i>(weights[half]);
                     counts[row][half] = _mm512_dpbusd_epi32(counts[row][half], weights, input);
                 }

@@ -12,16 +12,21 @@ mod neon;
 mod portable;
 mod prefetch;
 
+use std::array::from_fn;
 use std::fmt;
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast};
 use half::bf16;
 
+pub use portable::Portable;
 pub use prefetch::Prefetch;
 
 /// How many outputs a kernel sums at once, for each row.
 pub const PANEL: usize = 32;
+
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
 
 /// One cache line: two consecutive weights of each of 16 outputs, the first in the low half.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -46,6 +51,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const INT8_ROWS: usize;
     /// About how many rows it multiplies in little more than the time that reading the weights takes.
     const CHEAP_ROWS: usize;
+    /// Whether it has a [`Simd::look_up`] and a [`Simd::join`] of its own, which outrun memory.
+    const UNPACKS: bool = false;
     /// An activation as [`Simd::add_pairs`] reads it.
     type Input: Pod + Send + Sync;
     /// [`PANEL`] f32 in registers.
@@ -64,6 +71,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn zeros(self) -> Self::Sums {
         self.sums([0.0; PANEL])
+    }
+
+    /// The entries of `palette` that the low halves of `codes` pick, and those that the high ones do.
+    fn look_up(self, palette: [u8; 16], codes: [u8; LINE]) -> [[u8; LINE]; 2] {
+        [0, 4].map(|shift| codes.map(|code| palette[usize::from(code >> shift & 15)]))
+    }
+
+    /// Joins the low and high bytes of two lines of weights. The lines take eight in turn.
+    fn join(self, lows: [u8; LINE], highs: [u8; LINE]) -> [Pairs; 2] {
+        let weight = |at: usize| bf16::from_le_bytes([lows[at], highs[at]]);
+        let line = |first| from_fn(|index| weight(first + index / 8 * 16 + index % 8));
+        [0, 8].map(|first| cast::<[bf16; LINE / 2], Pairs>(line(first)))
     }
 
     /// `sums[row][output] += weights[output] · inputs[row]`.
@@ -116,7 +135,7 @@ pub enum Proof {
     Avx2(avx2::Avx2),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon),
-    Portable(portable::Portable),
+    Portable(Portable),
 }
 
 /// Evaluates `$body` with `$simd` bound to the [`Simd`] of an [`InstructionSet`].
@@ -162,7 +181,7 @@ impl InstructionSet {
             avx2::Avx2::detect().map(Proof::Avx2),
             #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Proof::Neon),
-            Some(Proof::Portable(portable::Portable)),
+            Some(Proof::Portable(Portable)),
         ];
         proofs.into_iter().flatten().map(Self).collect()
     }
@@ -175,6 +194,14 @@ impl InstructionSet {
     pub fn cheap_rows(self) -> usize {
         fn of<S: Simd>(_: S) -> usize {
             S::CHEAP_ROWS
+        }
+        with_simd!(self, simd => of(simd))
+    }
+
+    /// See [`Simd::UNPACKS`].
+    pub(crate) fn unpacks(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::UNPACKS
         }
         with_simd!(self, simd => of(simd))
     }

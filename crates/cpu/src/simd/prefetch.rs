@@ -1,6 +1,6 @@
 //! Keeps memory busy while a kernel computes.
 
-const LINE: usize = 64;
+use super::LINE;
 
 /// Runs ahead of a kernel, which tells it of each cache line that it reads.
 #[derive(Clone, Copy)]
@@ -10,10 +10,12 @@ pub struct Prefetch {
 }
 
 impl Prefetch {
-    /// A kernel that reads its lines in several `passes` spreads its requests over all of them.
+    /// The kernel rounds each item up to whole lines. If it reads them in several `passes`, the
+    /// requests are spread over all of those.
     #[inline(always)]
-    pub fn new(address: *const u8, passes: usize) -> Self {
-        Self { address, step: LINE.div_ceil(passes) }
+    pub fn new<T>(items: *const T, passes: usize) -> Self {
+        let requests = size_of::<T>().div_ceil(LINE) * passes;
+        Self { address: items.cast(), step: size_of::<T>().div_ceil(requests) }
     }
 
     /// Asks for the same line again and again, which costs nothing.
