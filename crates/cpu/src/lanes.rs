@@ -1,5 +1,7 @@
 //! Arithmetic with no branch and no library call, so that a loop over it vectorises.
 
+use std::array::from_fn;
+
 use half::bf16;
 
 const LANES: usize = 16;
@@ -73,17 +75,20 @@ fn reduce(
             lanes[lane] = join(lanes[lane], term(values[lane]));
         }
     }
-    // Hides the tree below, after which the compiler would model the loop above on narrow vectors.
-    let mut lanes = std::hint::black_box(lanes);
-    for (lane, &value) in lanes.iter_mut().zip(rest) {
-        *lane = join(*lane, term(value));
-    }
-    for width in [8, 4, 2, 1] {
-        for lane in 0..width {
-            lanes[lane] = join(lanes[lane], lanes[lane + width]);
+    if !rest.is_empty() {
+        let mut terms = [start; LANES];
+        for (lane, &value) in terms.iter_mut().zip(rest) {
+            *lane = term(value);
+        }
+        for lane in 0..LANES {
+            lanes[lane] = join(lanes[lane], terms[lane]);
         }
     }
-    lanes[0]
+    // Hides the tree below, after which the compiler would model the loop above on narrow vectors.
+    let lanes = std::hint::black_box(lanes);
+    let eight: [f32; 8] = from_fn(|lane| join(lanes[lane], lanes[lane + 8]));
+    let four: [f32; 4] = from_fn(|lane| join(eight[lane], eight[lane + 4]));
+    join(join(four[0], four[2]), join(four[1], four[3]))
 }
 
 #[inline(always)]

@@ -16,7 +16,8 @@ pub struct Rows {
 impl Rows {
     /// Only the padding is set.
     pub(crate) fn new(spares: &Spares, count: usize, width: usize) -> Result<Self> {
-        let stride = width.next_multiple_of(PANEL);
+        // An odd number, or a band's rows would crowd into one set of the L1 cache.
+        let stride = (width.div_ceil(PANEL) | 1) * PANEL;
         let mut values = spares.take(count * stride)?;
         values.chunks_exact_mut(stride).for_each(|row| row[width..].fill(0.0));
         Ok(Self { values, count, width, stride })

@@ -80,6 +80,11 @@ impl Pass<'_> {
             let mut totals = [0.0; PANEL];
             let weights = weights[row].as_chunks_mut::<PANEL>().0;
             for (scores, weights) in scores.as_chunks::<PANEL>().0.iter().zip(weights) {
+                // About as many lines as memory delivers meanwhile.
+                self.ahead.during(
+                    #[inline(always)]
+                    |prefetch| (0..3).for_each(|_| prefetch.two_lines()),
+                );
                 for lane in 0..PANEL {
                     let weight = lanes::exp((scores[lane] - highest) * self.scale);
                     weights[lane] = S::input(weight);
