@@ -1,6 +1,6 @@
 //! Who holds which page of the KV cache, and which prefixes can be found again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use sha2::{Digest, Sha256};
 use terminator_step::{PAGE_TOKENS, Page, Token};
@@ -8,6 +8,10 @@ use terminator_step::{PAGE_TOKENS, Page, Token};
 /// Names a page's tokens, all the tokens before them, and the scope. It is a cryptographic hash
 /// because a collision would hand one tenant another's cache.
 type Prefix = [u8; 32];
+
+/// While pages are plentiful, a long table takes this many neighbours at once. Otherwise sequences
+/// that decode together would take turns, and a CPU reads scattered pages a third slower.
+const RUN_PAGES: usize = 8;
 
 /// One sequence's pages.
 #[derive(Clone)]
@@ -62,7 +66,7 @@ pub struct Pool {
     idle_limit: usize,
     /// One for each page touched so far.
     slots: Vec<Slot>,
-    free: Vec<Page>,
+    free: BTreeSet<Page>,
     /// Least recently used first.
     idle: BTreeMap<u64, Page>,
     by_prefix: HashMap<Prefix, Page>,
@@ -76,7 +80,7 @@ impl Pool {
             capacity,
             idle_limit,
             slots: Vec::new(),
-            free: Vec::new(),
+            free: BTreeSet::new(),
             idle: BTreeMap::new(),
             by_prefix: HashMap::new(),
             clock: 0,
@@ -124,12 +128,18 @@ impl Pool {
 
     /// Makes `table` cover `tokens`, or changes nothing if pages are short.
     pub fn grow(&mut self, table: &mut PageTable, tokens: usize) -> bool {
-        let missing = tokens.div_ceil(PAGE_TOKENS).saturating_sub(table.pages.len());
-        let fits = missing <= self.available();
-        if fits {
-            table.pages.extend((0..missing).map(|_| self.allocate()));
+        let needed = tokens.div_ceil(PAGE_TOKENS);
+        if needed.saturating_sub(table.pages.len()) > self.available() {
+            return false;
         }
-        fits
+        while table.pages.len() < needed {
+            let page = self.cheapest();
+            let takes_run = needed >= 4 * RUN_PAGES && self.held() < self.capacity / 2;
+            let run = if takes_run { self.spare_neighbours(page) } else { vec![page] };
+            run.iter().for_each(|&page| self.take(page));
+            table.pages.extend(run);
+        }
+        true
     }
 
     /// Offers for reuse the pages that `computed`, whose keys and values are final, fills.
@@ -155,25 +165,40 @@ impl Pool {
                 slot.released = self.clock;
                 self.idle.insert(self.clock, page);
             } else if slot.holders == 0 {
-                self.free.push(page);
+                self.free.insert(page);
             }
         }
     }
 
-    fn allocate(&mut self) -> Page {
-        let page = self.free.pop().unwrap_or_else(|| {
-            if self.idle.len() <= self.idle_limit && self.slots.len() < self.capacity {
-                self.slots.push(Slot::default());
-                return (self.slots.len() - 1) as Page;
-            }
-            self.idle.pop_first().expect("a page was available").1
-        });
+    /// The unheld page that is least missed.
+    fn cheapest(&mut self) -> Page {
+        let may_touch = self.idle.len() <= self.idle_limit && self.slots.len() < self.capacity;
+        if self.free.is_empty() && may_touch {
+            let touched = self.slots.len();
+            self.slots.resize_with(self.capacity.min(touched + RUN_PAGES), Slot::default);
+            self.free.extend(touched as Page..self.slots.len() as Page);
+        }
+        *self.free.first().or(self.idle.values().next()).expect("a page was available")
+    }
+
+    /// The free pages of `page`'s run. If `page` is an eviction, also those idle for half as long.
+    fn spare_neighbours(&self, page: Page) -> Vec<Page> {
+        let slot = &self.slots[page as usize];
+        let stale = slot.prefix.map(|_| slot.released.midpoint(self.clock));
+        let is_spare =
+            |slot: &Slot| slot.holders == 0 && slot.prefix.map(|_| slot.released) <= stale;
+        let run = (page - page % RUN_PAGES as Page..).take(RUN_PAGES);
+        run.filter(|&page| self.slots.get(page as usize).is_some_and(is_spare)).collect()
+    }
+
+    fn take(&mut self, page: Page) {
         let slot = &mut self.slots[page as usize];
+        slot.holders = 1;
+        self.free.remove(&page);
         if let Some(prefix) = slot.prefix.take() {
             self.by_prefix.remove(&prefix);
+            self.idle.remove(&slot.released);
         }
-        slot.holders = 1;
-        page
     }
 }
 
@@ -206,10 +231,40 @@ mod tests {
     }
 
     #[test]
-    fn pages_touched_stay_within_those_in_use_plus_the_idle_limit() {
+    fn long_sequences_that_grow_together_keep_getting_runs_as_the_cache_turns_over() {
+        let mut pool = Pool::new(4000, 500);
+        for round in 0..40 {
+            let length = (200 + round * 37 % 100) * PAGE_TOKENS;
+            let texts = [0, 1, 2].map(|text| vec![(3 * round + text) as Token; length]);
+            let mut tables = texts.each_ref().map(|_| PageTable::new(b"", &[]));
+            for tokens in (1..=length).step_by(PAGE_TOKENS) {
+                tables.iter_mut().for_each(|table| assert!(pool.grow(table, tokens)));
+            }
+            let held: Vec<_> = tables.iter().flat_map(PageTable::pages).collect();
+            assert_eq!([BTreeSet::from_iter(&held).len(), pool.held()], [held.len(); 2]);
+            for (table, text) in tables.iter_mut().zip(&texts) {
+                assert!(table.pages.len() < length / PAGE_TOKENS + RUN_PAGES);
+                let runs = table.pages.chunk_by(|&page, &next| page + 1 == next).count();
+                assert!(runs < table.pages.len() / 3, "{runs} runs in round {round}");
+                pool.publish(table, text);
+                pool.release(table);
+            }
+        }
+    }
+
+    #[test]
+    fn a_run_evicts_nothing_while_there_is_room() {
+        let mut pool = Pool::new(1000, 500);
+        run(&mut pool, 1, 3);
+        run(&mut pool, 2, 100);
+        assert_eq!(run(&mut pool, 1, 3).0, 3);
+    }
+
+    #[test]
+    fn pages_touched_stay_within_a_run_of_those_in_use_plus_the_idle_limit() {
         let mut pool = Pool::new(1000, 4);
         let highest = (0..50).flat_map(|token| run(&mut pool, token, 10).1).max();
-        assert_eq!(highest, Some(13));
+        assert_eq!(highest, Some(15));
         assert_eq!(run(&mut pool, 49, 10).0, 10);
     }
 }
