@@ -18,7 +18,8 @@ use crate::simd::{PANEL, Pairs};
 
 const _: () = assert!(PAGE_TOKENS * 2 == PANEL);
 
-const SHELF_PAGES: usize = 16;
+/// More would be faster to read, but a model's first token would touch more than a huge page a layer.
+const SHELF_PAGES: usize = 32;
 
 /// [`PANEL`] dimensions of a page's keys, or of its values.
 pub type Slab = [Pairs; PAGE_TOKENS];

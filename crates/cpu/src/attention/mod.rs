@@ -24,7 +24,7 @@ pub use heads::prepare;
 use lookahead::Lookahead;
 use schedule::Block;
 pub use schedule::Schedule;
-use span::{Pass, SPAN_TOKENS, Span, partial_len};
+use span::{Pass, SPAN_TOKENS, partial_len};
 
 pub struct Attention<'a> {
     pub geometry: &'a Geometry,
@@ -45,11 +45,8 @@ impl Attention<'_> {
         machine.with_scratch(splits.len(), room, |task, scratch| {
             let (block, span) = splits[task];
             let queries = self.pack(simd, &blocks[block], scratch);
-            let (next_block, next_span) = splits[(task + 1).min(splits.len() - 1)];
-            let next = self.schedule.span(next_block, next_span);
-            // SAFETY: each span of each block has its own run.
-            let partials = unsafe { parts.run(blocks[block].first_split + span, room) };
-            self.attend(simd, block, span, next, queries, partials);
+            // SAFETY: each task has its own run.
+            self.attend(simd, block, span, queries, unsafe { parts.run(task, room) });
         })?;
 
         let mut out = Rows::new(&machine.spares, self.queries.count, self.geometry.query_width())?;
@@ -61,14 +58,7 @@ impl Attention<'_> {
             let queries = splits.is_empty().then(|| self.pack(simd, block, scratch));
             for span in 0..block.spans() {
                 let partials = if let Some(queries) = queries {
-                    self.attend(
-                        simd,
-                        index,
-                        span,
-                        self.schedule.span_after(index, span),
-                        queries,
-                        own,
-                    );
+                    self.attend(simd, index, span, queries, own);
                     &*own
                 } else {
                     &split[(block.first_split + span) * room..][..room]
@@ -134,13 +124,12 @@ impl Attention<'_> {
         packed
     }
 
-    /// Writes the partial of each of a block's queries that sees the span. It asks for `next` too.
+    /// Writes the partial of each of a block's queries that sees the span.
     fn attend<S: Simd>(
         &self,
         simd: S,
         index: usize,
         span: usize,
-        next: Span,
         queries: &[[S::Input; PANEL]],
         partials: &mut [f32],
     ) {
@@ -149,7 +138,7 @@ impl Attention<'_> {
         let band_rows = even_share(block.queries.len(), S::ROWS);
         let bands = queries.chunks(band_rows * depth);
         let cache = self.cache.reader();
-        let spans = [self.schedule.span(index, span), next];
+        let spans = [self.schedule.span(index, span), self.schedule.span_after(index, span)];
         let mut pass = Pass {
             cache,
             span: spans[0],

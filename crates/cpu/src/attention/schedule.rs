@@ -33,7 +33,7 @@ pub struct Block {
     pub cached: usize,
     /// Those that its last query sees.
     pages: Range<usize>,
-    /// How many spans the blocks before it have.
+    /// Where its spans start in [`Schedule::splits`].
     pub first_split: usize,
 }
 
@@ -69,8 +69,6 @@ impl Schedule {
             for (index, block) in blocks.iter().enumerate() {
                 splits.extend((0..block.spans()).map(|span| (index, span)));
             }
-            // A span's heads lie side by side, so in this order memory is read as one stream.
-            splits.sort_by_key(|&(block, span)| (blocks[block].first_row, span));
         }
         Self { pages, blocks, splits }
     }
@@ -87,7 +85,7 @@ impl Schedule {
         Span { pages: &rest[..rest.len().min(SPAN_TOKENS / PAGE_TOKENS)], head: block.kv_head }
     }
 
-    /// Where each block goes through its own spans, the next one. The last is followed by itself.
+    /// The next in the order of tasks; the last is followed by itself.
     pub(super) fn span_after(&self, block: usize, span: usize) -> Span<'_> {
         if span + 1 < self.blocks[block].spans() {
             self.span(block, span + 1)
