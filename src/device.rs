@@ -114,7 +114,7 @@ impl Device for Processor<'_> {
     }
 
     fn room(&self) -> Result<Room> {
-        /// For the tokenizer, activations and requests.
+        /// For the tokenizer and requests.
         const OVERHEAD: u64 = 200_000_000;
         let mut system = System::new();
         system.refresh_memory();
@@ -130,6 +130,7 @@ impl Device for Processor<'_> {
                 self.why
             ),
             memory: free.saturating_sub(OVERHEAD),
+            matrix_bytes: terminator_cpu::matrix_bytes,
             // Other programs live in this memory too.
             cache_share: 0.5,
             step: StepSize {
@@ -175,13 +176,14 @@ mod cuda {
         }
 
         fn room(&self) -> Result<Room> {
-            /// For the CUDA context, activations, graphs and cuBLAS.
-            const OVERHEAD: u64 = 1_800_000_000;
+            /// For the CUDA context, graphs and cuBLAS.
+            const OVERHEAD: u64 = 1_000_000_000;
             let memory = self.gpu.memory()?;
             let allowed = (memory.total as f64 * self.share) as u64;
             Ok(Room {
                 device: self.name.clone(),
                 memory: allowed.min(memory.free as u64).saturating_sub(OVERHEAD),
+                matrix_bytes: terminator_cuda::matrix_bytes,
                 cache_share: 1.0,
                 step: StepSize { sequences: 256, rows: 2048, cheap_rows: 16 },
             })

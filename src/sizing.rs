@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use terminator_model::{Config, Footprint};
+use terminator_model::{Config, Footprint, MatrixBytes};
 use terminator_step::{Limits, PAGE_TOKENS, STASH_ROWS};
 
 use crate::values::up_to;
@@ -38,8 +38,9 @@ pub struct StepSize {
 pub struct Room {
     /// Which device, and why that one.
     pub device: String,
-    /// Bytes for the weights and the KV cache.
+    /// Bytes for the weights, a step's buffers and the KV cache.
     pub memory: u64,
+    pub matrix_bytes: MatrixBytes,
     /// How much of what the weights leave the cache takes by default. It takes more to hold one context.
     pub cache_share: f64,
     pub step: StepSize,
@@ -80,18 +81,22 @@ impl SizeArgs {
         let least = self.kv_cache_tokens.or(self.max_model_len).unwrap_or(least);
         let page_bytes = footprint.cache_per_token * PAGE_TOKENS as u64;
         let least_bytes = page_bytes.saturating_mul(least.div_ceil(PAGE_TOKENS) as u64);
+        let buffers = step_bytes(config, ceiling);
+        let fixed = footprint.weights.saturating_add(buffers);
         ensure!(
-            footprint.weights.saturating_add(least_bytes) <= room.memory,
-            "too little memory on {}: the weights need {} and a KV cache of {least} tokens {}, but \
-             {} is available. Free some, or try --quantization int8, a smaller --max-model-len or \
-             --kv-cache-tokens, or a smaller model",
+            fixed.saturating_add(least_bytes) <= room.memory,
+            "too little memory on {}: the weights need {}, a step of {} sequences {} and a KV cache \
+             of {least} tokens {}, but {} is available. Free some, or try --quantization int8, a \
+             smaller --max-num-seqs, --max-model-len or --kv-cache-tokens, or a smaller model",
             room.device,
             bytes(footprint.weights),
+            ceiling.sequences,
+            bytes(buffers),
             bytes(least_bytes),
             bytes(room.memory)
         );
 
-        let affordable = ((room.memory - footprint.weights) / page_bytes) as usize;
+        let affordable = ((room.memory - fixed) / page_bytes) as usize;
         let share = (affordable as f64 * room.cache_share) as usize;
         let pages = match self.kv_cache_tokens {
             Some(_) => ceiling.pages,
@@ -115,6 +120,17 @@ impl SizeArgs {
     }
 }
 
+/// The activations, logits and stashes of the largest step. All count as f32, although a GPU holds
+/// only the logits so: the difference is about what it needs to widen 8-bit weights for cuBLAS.
+fn step_bytes(config: &Config, limits: Limits) -> u64 {
+    let geometry = &config.geometry;
+    let row = 2 * (geometry.hidden + geometry.query_width())
+        + geometry.qkv_width()
+        + 3 * geometry.intermediate;
+    let stashes = limits.sequences * STASH_ROWS * geometry.hidden;
+    ((limits.rows * row + limits.outputs * limits.vocabulary + stashes) * size_of::<f32>()) as u64
+}
+
 /// For people, in powers of ten.
 pub fn bytes(count: u64) -> String {
     match count as f64 {
@@ -125,6 +141,8 @@ pub fn bytes(count: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use terminator_ops::Precision;
+
     use super::*;
 
     const DEFAULTS: SizeArgs =
@@ -139,26 +157,36 @@ mod tests {
         });
         let config = Config::parse(&json, &Default::default())?;
         let probe = terminator_model::ProbeFile::random(&config);
-        let footprint = Footprint::new(&config, Some(&probe), terminator_ops::Precision::Bf16);
+        let (precision, matrix_bytes) = (Precision::Bf16, terminator_cuda::matrix_bytes);
+        let footprint = Footprint::new(&config, Some(&probe), precision, matrix_bytes);
         let step = StepSize { sequences: 256, rows: 2048, cheap_rows: 16 };
         let memory = (gigabytes * 1e9) as u64;
-        let room = Room { device: "a card".into(), memory, cache_share, step };
+        let room = Room { device: "a card".into(), memory, matrix_bytes, cache_share, step };
         let limits = sizes.fit(&config, footprint, &room)?;
         let tokens = limits.pages * PAGE_TOKENS;
-        assert!(footprint.weights + tokens as u64 * footprint.cache_per_token <= memory);
+        let logits = (limits.outputs * limits.vocabulary * size_of::<f32>()) as u64;
+        assert!(footprint.weights + logits + tokens as u64 * footprint.cache_per_token <= memory);
         Ok((limits.context, tokens))
     }
 
     #[test]
     fn the_context_shrinks_to_what_a_24_gb_card_holds() {
-        assert_eq!(fit(DEFAULTS, 20.0, 1.0).unwrap(), (21_328, 21_328));
+        assert_eq!(fit(DEFAULTS, 20.0, 1.0).unwrap(), (15_616, 15_616));
     }
 
     #[test]
     fn the_cache_takes_its_share_or_else_one_whole_context() {
-        assert_eq!(fit(DEFAULTS, 70.0, 1.0).unwrap(), (40_960, 351_248));
-        assert_eq!(fit(DEFAULTS, 70.0, 0.5).unwrap(), (40_960, 175_616));
+        assert_eq!(fit(DEFAULTS, 70.0, 1.0).unwrap(), (40_960, 345_536));
+        assert_eq!(fit(DEFAULTS, 70.0, 0.5).unwrap(), (40_960, 172_768));
         assert_eq!(fit(DEFAULTS, 24.0, 0.5).unwrap(), (40_960, 40_960));
+    }
+
+    #[test]
+    fn the_logits_of_more_sequences_come_out_of_the_cache() {
+        let many = || SizeArgs { max_num_seqs: Some(1024), ..DEFAULTS };
+        assert_eq!(fit(many(), 20.0, 1.0).unwrap(), (8_128, 8_128));
+        let message = fit(many(), 18.0, 1.0).unwrap_err().to_string();
+        assert!(message.contains("a step of 1024 sequences 2.00 GB"), "{message}");
     }
 
     #[test]

@@ -6,7 +6,10 @@ use crate::{Config, ProbeFile};
 
 const BF16_BYTES: u64 = 2;
 
-/// Norms, and the scales of 8-bit matrices, are left out.
+/// What a backend takes for a matrix of so many rows and columns.
+pub type MatrixBytes = fn(usize, usize, Precision) -> usize;
+
+/// Norms are left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Footprint {
     /// All weights on the device, the probe's included.
@@ -20,23 +23,32 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn new(config: &Config, probe: Option<&ProbeFile>, precision: Precision) -> Self {
+    pub fn new(
+        config: &Config,
+        probe: Option<&ProbeFile>,
+        precision: Precision,
+        matrix_bytes: MatrixBytes,
+    ) -> Self {
         let geometry = &config.geometry;
-        let hidden = geometry.hidden as u64;
-        let rows = geometry.qkv_width() + geometry.query_width() + 3 * geometry.intermediate;
-        let (layer, table) = (rows as u64 * hidden, config.vocabulary as u64 * hidden);
+        let (hidden, intermediate) = (geometry.hidden, geometry.intermediate);
+        let matrix = |rows, columns, precision| matrix_bytes(rows, columns, precision) as u64;
+        let table = |precision| matrix(config.vocabulary, hidden, precision);
+        let layer = |precision| {
+            matrix(geometry.qkv_width(), hidden, precision)
+                + matrix(hidden, geometry.query_width(), precision)
+                + matrix(2 * intermediate, hidden, precision)
+                + matrix(hidden, intermediate, precision)
+        };
         let layer_cache = 2 * geometry.kv_width() as u64 * BF16_BYTES;
 
-        let value_bytes = if precision == Precision::Bf16 { BF16_BYTES } else { 1 };
-        let read_per_step = (config.layers as u64 * layer + table) * value_bytes;
+        let read_per_step = config.layers as u64 * layer(precision) + table(precision);
         let read_per_token = config.layers as u64 * layer_cache;
-        let embedding = if config.tied { 0 } else { table };
+        let embedding = if config.tied { 0 } else { table(Precision::Bf16) };
         let probe_layers = probe.map_or(0, |probe| probe.layers as u64);
-        let probe_head = probe.map_or(0, |probe| probe.head.outputs(0) as u64 * hidden);
-        let probe_weights = probe_layers.saturating_mul(layer * BF16_BYTES);
+        let probe_head = probe.map_or(0, |it| matrix(it.head.outputs(0), hidden, Precision::Bf16));
+        let probe_weights = probe_layers.saturating_mul(layer(Precision::Bf16));
         Self {
-            weights: probe_weights
-                .saturating_add(read_per_step + (embedding + probe_head) * BF16_BYTES),
+            weights: probe_weights.saturating_add(read_per_step + embedding + probe_head),
             cache_per_token: read_per_token + probe_layers * layer_cache,
             read_per_step,
             read_per_token,

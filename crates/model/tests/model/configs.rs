@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use terminator_cpu::matrix_bytes;
 use terminator_model::{Config, Footprint, ProbeFile};
 use terminator_ops::Precision;
 
@@ -80,13 +81,15 @@ fn what_the_layer_cannot_compute_is_refused_by_name() {
 #[test]
 fn the_footprint_of_qwen3_8b() {
     let config = qwen3(json!({})).unwrap();
-    let bare = Footprint::new(&config, None, Precision::Bf16);
+    let bare = Footprint::new(&config, None, Precision::Bf16, matrix_bytes);
     assert_eq!(bare.weights, 2 * (8_190_735_360 - 308_224));
     assert_eq!((bare.read_per_step / 1_000_000, bare.read_per_token), (15_136, 147_456));
 
-    let probed = Footprint::new(&config, Some(&ProbeFile::random(&config)), Precision::Int8);
-    assert_eq!(probed.read_per_step, bare.read_per_step / 2);
-    let (embedding, probe) = (2 * 151_936 * 4096, 2 * 192_942_080);
+    let probe = ProbeFile::random(&config);
+    let probed = Footprint::new(&config, Some(&probe), Precision::Int8, matrix_bytes);
+    // The CPU stores 32 weights in 34 bytes, and pads the probe's one output to 32.
+    assert_eq!(probed.read_per_step, bare.read_per_step / 64 * 34);
+    let (embedding, probe) = (2 * 151_936 * 4096, 2 * (192_942_080 + 31 * 4096));
     assert_eq!(probed.weights, probed.read_per_step + embedding + probe);
     assert_eq!(probed.cache_per_token, 147_456 / 36 * 37);
 }
