@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use terminator_ops::{Backend, Batch, Layer, Pass, Precision};
-use terminator_step::{Chunk, Draw, Executor, Limits, Sample};
+use terminator_step::{Chunk, Draw, Executor, Limits, PAGE_TOKENS, STASH_ROWS, Sample};
 
 use crate::probe::Probe;
 use crate::weights::{EMBEDDING, OUTPUT_HEAD};
@@ -65,7 +65,14 @@ impl<B: Backend> Model<B> {
     fn batch<'a>(&self, pass: Pass, chunks: &'a [Chunk]) -> Result<Batch<'a>> {
         let (batch, limits) = (Batch { pass, chunks }, &self.limits);
         let fits = |chunk: &Chunk| {
-            chunk.cached + chunk.tokens.len() <= limits.context
+            let (rows, end) = (chunk.tokens.len(), chunk.cached + chunk.tokens.len());
+            let pages = chunk.pages.get(..end.div_ceil(PAGE_TOKENS));
+            let last_page = pages.and_then(|pages| pages.iter().copied().max());
+            rows > 0
+                && end <= limits.context
+                && chunk.outputs <= rows
+                && last_page.is_some_and(|page| (page as usize) < limits.pages)
+                && (pass != Pass::Probe || (chunk.stash.is_some() && rows <= STASH_ROWS))
                 && chunk.stash.is_none_or(|stash| stash < limits.sequences)
                 && chunk.tokens.iter().all(|&token| (token as usize) < limits.vocabulary)
         };

@@ -129,17 +129,26 @@ fn a_probe_for_another_model() {
 
 #[test]
 fn a_step_past_the_limits_never_reaches_the_backend() {
-    let package = fixture::open(&fixture::path("llama"), &Overrides::default()).unwrap();
-    let mut model = fixture::load(&package, cpu, 1).unwrap();
+    let package = fixture::open(&fixture::path("qwen3"), &Overrides::default()).unwrap();
+    let mut model = fixture::load(&package, cpu, 2).unwrap();
     let chunk = Chunk { cached: 0, tokens: &[5], pages: &[0], outputs: 1, stash: None };
     let steps = [
         vec![Chunk { tokens: &[64], ..chunk }],
-        vec![Chunk { cached: 128, ..chunk }],
+        vec![Chunk { tokens: &[], cached: 1, outputs: 0, ..chunk }],
+        vec![Chunk { cached: 128, pages: &[0; 9], ..chunk }],
+        vec![Chunk { cached: 16, ..chunk }],
+        vec![Chunk { cached: 16, pages: &[2, 0], ..chunk }],
+        vec![Chunk { outputs: 2, ..chunk }],
         vec![Chunk { stash: Some(2), ..chunk }],
         vec![chunk; 3],
     ];
     for step in steps {
         assert!(model.submit(&step).unwrap_err().to_string().contains("past the model's limits"));
+    }
+    let more_than_a_stash =
+        Chunk { tokens: &[5; 17], pages: &[0, 1], outputs: 17, stash: Some(0), ..chunk };
+    for chunk in [chunk, more_than_a_stash] {
+        assert!(model.score(&[chunk]).unwrap_err().to_string().contains("past the model's limits"));
     }
 }
 
