@@ -9,7 +9,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Parser};
-use terminator_model::Blob;
 use toml::{Table, Value};
 
 const SERVE: &str = "serve";
@@ -42,7 +41,7 @@ fn with_variable(arg: Arg) -> Arg {
 /// The file's settings as arguments, without those that are `given` already.
 fn file_words(path: &Path, serve: &clap::Command, given: &ArgMatches) -> Result<Vec<OsString>> {
     let (mut words, mut seen) = (Vec::new(), HashSet::new());
-    for (key, value) in Blob::open(path)?.text()?.parse::<Table>()? {
+    for (key, value) in std::fs::read_to_string(path)?.parse::<Table>()? {
         let id = key.replace('-', "_");
         let Some(arg) = serve.get_arguments().find(|arg| arg.get_id() == &id && id != "config")
         else {

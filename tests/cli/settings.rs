@@ -1,6 +1,7 @@
 //! Flags, variables and the config file; and what is refused before serving.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
 
 use serde_json::json;
@@ -64,7 +65,20 @@ fn a_bad_config_file_is_refused_by_name() {
     for (settings, cause) in refusals {
         assert_refused(&mut with_file(&folder, settings, &[]), cause);
     }
-    assert_refused(&mut serve(&["--config", "absent.toml"]), "cannot open absent.toml");
+    assert_refused(&mut serve(&["--config", "absent.toml"]), "absent.toml: No such file");
+}
+
+#[test]
+fn a_pipe_is_read_as_settings_and_never_as_an_empty_file() {
+    let piping = |flag| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writeln!(writer, "api-key = 'secret'").unwrap();
+        let mut command = serve(&[flag, "/dev/stdin"]);
+        command.stdin(reader);
+        command
+    };
+    assert!(Server::start(&mut piping("--config")).row("Access").ends_with("with an API key"));
+    assert_refused(&mut piping("--draft-table"), "/dev/stdin is not a regular file");
 }
 
 #[tokio::test]

@@ -30,7 +30,10 @@ impl Blob {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
-        let blob = Self { name, size: file.metadata()?.len(), content: Content::File(file) };
+        let metadata = file.metadata()?;
+        // A pipe has no size, and would pass for an empty file.
+        ensure!(metadata.is_file(), "{name} is not a regular file");
+        let blob = Self { name, size: metadata.len(), content: Content::File(file) };
         ensure!(
             blob.read(0, blob.size.min(LFS_POINTER.len() as u64))? != LFS_POINTER,
             "{blob} is a Git LFS pointer, not the file itself: run `git lfs pull` in that clone"
@@ -82,7 +85,7 @@ impl Blob {
     }
 
     /// Without the byte order mark that some editors write.
-    pub fn text(&self) -> Result<String> {
+    fn text(&self) -> Result<String> {
         let mut text =
             String::from_utf8(self.bytes()?).with_context(|| format!("{self} is not UTF-8"))?;
         if text.starts_with('\u{feff}') {
