@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use sysinfo::System;
 use terminator_cpu::{Cpu, InstructionSet};
-use terminator_ops::{Backend, Capacity, Geometry, Precision};
+use terminator_ops::{Backend, Capacity, Geometry, MatrixSource, Precision};
 
 use crate::sizing::{Room, StepSize};
 use crate::values::up_to;
@@ -45,10 +45,8 @@ pub trait Device {
     /// Before any backend is made.
     fn room(&self) -> Result<Room>;
 
-    /// Refuses a device on which the kernels give wrong results for such a model.
-    fn verify(&self, _geometry: &Geometry, _precision: Precision) -> Result<()> {
-        Ok(())
-    }
+    /// Refuses a device that cannot run such a model, or gives wrong results. It needs no weights.
+    fn verify(&self, geometry: &Geometry, precision: Precision) -> Result<()>;
 }
 
 /// Where a probe is trained: beside the model, if this build can.
@@ -139,6 +137,11 @@ impl Device for Processor<'_> {
                 cheap_rows: self.instructions().cheap_rows(),
             },
         })
+    }
+
+    fn verify(&self, geometry: &Geometry, precision: Precision) -> Result<()> {
+        let backend = Cpu::new(geometry.clone(), Some(1))?;
+        backend.matrix(&MatrixSource::random(1, 1, 0), precision).map(drop)
     }
 }
 

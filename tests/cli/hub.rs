@@ -155,6 +155,7 @@ fn refusals_come_before_the_weights_are_fetched() {
         "--hf-overrides={\"num_hidden_layers\": 1000}",
     ];
     assert_refused(&mut hub.serve(&oversized), "too little memory");
+    assert_refused(&mut hub.serve(&["tiny/qwen3", "--quantization=fp8"]), "on the CPU, use int8");
     assert!(!hub.downloads().iter().any(|file| file.ends_with(".safetensors")));
 }
 

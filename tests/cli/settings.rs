@@ -107,7 +107,6 @@ fn each_failure_says_what_is_wrong() {
         (&["--probe", probe.to_str().unwrap()], "made for another model"),
         (&[huge], "too little memory on cpu"),
         (&["--max-model-len=5000"], "beyond the model's context of 4096"),
-        (&["--quantization=fp8"], "fp8"),
         (&["--device=tpu"], "auto, cpu, cuda or cuda:N"),
         (&["--exit-threshold=NaN"], "from 0 to 1"),
         (&["--exit-message=Enough.</think>"], "--exit-message: must hold no thinking marker"),
