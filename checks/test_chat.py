@@ -114,6 +114,11 @@ def test_a_pipe_gets_plain_text_and_gives_one_prompt(demo):
     assert re.search(r"\n\nThe answer is .*\n\n\[\d+ thinking .* would have exited at", own.stdout)
 
 
+@pytest.mark.parametrize("flag", ["--probe=none", "--threads=1", "--kv-cache-tokens=64"])
+def test_a_flag_that_a_server_would_never_see_is_refused(demo, flag):
+    assert "cannot be used with" in piped("--url", demo.url, "--prompt=1", flag).stderr
+
+
 def test_failures_say_what_to_do(serve):
     locked = serve("--api-key=sesame")
     url = ["--url", locked.url, "--prompt=7 x 8"]

@@ -19,11 +19,14 @@ use crate::{demo, printable, report};
 use reply::Reply;
 
 const HELP: &str = "Ctrl-C stops a reply, /clear starts a new conversation, and Ctrl-D leaves.";
+/// What only a model of its own could honour. The last two are the groups that clap makes of structs.
+const LOADING_FLAGS: [&str; 6] =
+    ["probe", "quantization", "load_format", "hf_overrides", "DeviceArgs", "SizeArgs"];
 
 #[derive(Args)]
 pub struct ChatArgs {
     /// Talk to this server, with or without /v1. MODEL is then one of the names that it serves
-    #[arg(long, conflicts_with_all = ["probe", "quantization", "device", "max_model_len"])]
+    #[arg(long, conflicts_with_all = LOADING_FLAGS)]
     url: Option<String>,
 
     /// The key of the server at --url

@@ -32,7 +32,7 @@ pub struct ServeArgs {
     pub served_model_name: Vec<String>,
 
     /// A key that clients must send; give it again for further keys [default: VLLM_API_KEY, or none]
-    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "KEY", value_parser = key)]
     api_key: Vec<String>,
 
     /// How long open requests may run on after SIGTERM or Ctrl-C
@@ -156,6 +156,11 @@ impl ExitArgs {
             message: self.exit_message.clone(),
         }
     }
+}
+
+/// No header can carry a blank key, so it would lock every client out.
+fn key(text: &str) -> Result<String, &'static str> {
+    if text.trim_ascii().is_empty() { Err("it must not be blank") } else { Ok(text.into()) }
 }
 
 /// As a browser would send it. The brackets and quotes of vLLM's JSON list are let through.

@@ -94,7 +94,9 @@ async fn vllms_key_guards_the_server_unless_ours_is_set() {
         }
     }
     // An unset variable in a compose file must not open the server.
-    assert_refused(serve(&[]).env("TERMINATOR_API_KEY", ""), "--api-key");
+    for blank in ["", "\n"] {
+        assert_refused(serve(&[]).env("TERMINATOR_API_KEY", blank), "--api-key");
+    }
 }
 
 #[test]
