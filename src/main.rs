@@ -7,6 +7,7 @@ mod chat;
 mod check;
 mod client;
 mod collect;
+mod completions;
 mod demo;
 mod device;
 mod draft_table;
@@ -22,10 +23,10 @@ mod remote;
 mod serve;
 mod sizing;
 mod study;
+mod terminal;
 mod train;
 mod values;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -91,32 +92,15 @@ fn run() -> Result<()> {
         Command::Eval(args) => eval::run(*args),
         Command::Check(args) => check::run(&args),
         Command::DraftTable(args) => draft_table::run(args),
-        Command::Completions { shell } => print_completions(shell),
+        Command::Completions { shell } => completions::run(shell, Command::command()),
     }
-}
-
-fn print_completions(shell: Shell) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), env!("CARGO_BIN_NAME"), &mut script);
-    // clap_complete 4.6 spells the name's hyphen in two ways, so bash would find no command's flags.
-    let script = String::from_utf8(script)?.replace("terminator__subcmd__llm", "terminator__llm");
-    Ok(std::io::stdout().write_all(script.as_bytes())?)
-}
-
-/// What a model says, and the files that messages quote, must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), " ")
-}
-
-fn report(error: &anyhow::Error) {
-    eprintln!("error: {}", printable(&format!("{error:#}")));
 }
 
 fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            report(&error);
+            terminal::report(&error);
             ExitCode::FAILURE
         }
     }

@@ -12,10 +12,11 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::client::Client;
+use crate::demo;
 use crate::loading::ModelArgs;
 use crate::serve;
+use crate::terminal::{printable, report};
 use crate::values::{probability, up_to};
-use crate::{demo, printable, report};
 use reply::Reply;
 
 const HELP: &str = "Ctrl-C stops a reply, /clear starts a new conversation, and Ctrl-D leaves.";

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::styling::{AnsiColor, Style};
 use serde_json::Value;
 
-use crate::printable;
+use crate::terminal::printable;
 
 const THOUGHT: Style = Style::new().dimmed();
 const ANSWER: Style = Style::new().bold();

@@ -10,9 +10,10 @@ use terminator_server::{Config, ExitDefaults};
 use terminator_step::PAGE_TOKENS;
 
 use super::args::{ServeArgs, Speculation};
+use crate::demo;
 use crate::loading::LoadFormat;
 use crate::sizing::bytes;
-use crate::{demo, printable};
+use crate::terminal::printable;
 
 pub struct Summary<'a> {
     pub args: &'a ServeArgs,
