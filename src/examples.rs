@@ -22,9 +22,30 @@ Examples:
   terminator-llm chat --exit-mode observe < problem.txt";
 
 pub const FIT: &str = "\
-Examples:
+Examples, in a clone of the repository:
   terminator-llm fit demo --problems demo/fit.jsonl --out my-probe
   terminator-llm serve demo --probe my-probe";
+
+pub const STAGES: &str = "\
+Examples, in a clone of the repository:
+  terminator-llm collect demo --problems demo/fit.jsonl --out traces.jsonl
+  terminator-llm label demo --traces traces.jsonl --out labels
+  terminator-llm train demo --train labels/train.jsonl --validation labels/val.jsonl --out trained";
+
+pub const JUDGING: &str = "\
+Examples, in a clone of the repository:
+  terminator-llm calibrate demo --problems demo/fit.jsonl --held-out --out calibrated
+  terminator-llm eval demo --probe calibrated --problems demo/problems.jsonl --out results";
+
+pub const CHECK: &str = "\
+Examples:
+  terminator-llm check
+  terminator-llm check HuggingFaceTB/SmolLM2-135M-Instruct --quantization int8";
+
+pub const DRAFT_TABLE: &str = "\
+Examples, with the traces that `collect demo` wrote:
+  terminator-llm draft-table traces.jsonl --tokenizer demo --out drafts.bin
+  terminator-llm serve demo --draft-table drafts.bin";
 
 pub const COMPLETIONS: &str = "\
 Examples:

@@ -49,18 +49,25 @@ enum Command {
     #[command(after_help = examples::FIT)]
     Fit(Box<fit::FitArgs>),
     /// Have a model solve problems, and store its traces
+    #[command(after_help = examples::STAGES)]
     Collect(Box<collect::CollectArgs>),
     /// Mark how much of each trace's thought was needed
+    #[command(after_help = examples::STAGES)]
     Label(Box<label::LabelArgs>),
     /// Train a probe on labelled traces
+    #[command(after_help = examples::STAGES)]
     Train(Box<train::TrainArgs>),
     /// Choose a probe's threshold so that few answers change on your problems
+    #[command(after_help = examples::JUDGING)]
     Calibrate(Box<calibrate::CalibrateArgs>),
     /// Compare a probe with other ways to think less, and write a report
+    #[command(after_help = examples::JUDGING)]
     Eval(Box<eval::EvalArgs>),
     /// Compare the device's kernels with the portable operations, on a model's shape
+    #[command(after_help = examples::CHECK)]
     Check(Box<check::CheckArgs>),
     /// Count a model's traces into a table that speeds up speculation
+    #[command(after_help = examples::DRAFT_TABLE)]
     DraftTable(draft_table::DraftTableArgs),
     /// Print a script that makes a shell complete commands and flags
     #[command(after_help = examples::COMPLETIONS)]
