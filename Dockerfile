@@ -29,6 +29,8 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
 FROM ${CUDA_IMAGE} AS cuda
 RUN --mount=type=bind,source=deploy/prepare-image.sh,target=/prepare-image.sh sh /prepare-image.sh
 COPY --from=build-cuda /out/bin/terminator-llm /usr/local/bin/
+COPY LICENSE /licenses/
+COPY crates/server/playground/vendor/LICENSES.txt /licenses/LICENSES-playground.txt
 USER 10001:10001
 ENV HF_HOME=/cache TERMINATOR_HOST=0.0.0.0 TERMINATOR_DEVICE=cuda
 VOLUME /cache
@@ -41,6 +43,8 @@ CMD ["serve"]
 FROM ${CPU_IMAGE} AS cpu
 RUN --mount=type=bind,source=deploy/prepare-image.sh,target=/prepare-image.sh sh /prepare-image.sh
 COPY --from=build-cpu /out/bin/terminator-llm /usr/local/bin/
+COPY LICENSE /licenses/
+COPY crates/server/playground/vendor/LICENSES.txt /licenses/LICENSES-playground.txt
 USER 10001:10001
 ENV HF_HOME=/cache TERMINATOR_HOST=0.0.0.0
 VOLUME /cache
