@@ -4,8 +4,6 @@ import contextlib
 import os
 import re
 import subprocess
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 from scripted import Scripted, before
+from serving import started
 
 if TYPE_CHECKING:
     import openai
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("TERMINATOR_BINARY", ROOT / "target/release/terminator-llm"))
-# Long enough to download a small model.
-START_SECONDS = 600
+SUMMARY_URL = re.compile(r"^ *URL +(http://\S+)/v1$", re.MULTILINE)
 
 # Clients read these when imported, and then reach nothing but the server.
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -50,18 +48,8 @@ class Server:
 def running(*arguments: str) -> Iterator[Server]:
     """The start-up summary names the port, and is printed once the server takes work."""
     command = [str(BINARY), "serve", "--host=127.0.0.1", "--port=0", *arguments]
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        try:
-            deadline = time.monotonic() + START_SECONDS
-            read = Path(log.name).read_text
-            while not (ready := re.search(r"^ *URL +(http://\S+)/v1$", read(), re.MULTILINE)):
-                assert process.poll() is None and time.monotonic() < deadline, read()
-                time.sleep(0.02)
-            yield Server(ready[1], process, Path(log.name))
-        finally:
-            process.kill()
-            process.wait()
+    with started(command, SUMMARY_URL.search) as (process, log):
+        yield Server(SUMMARY_URL.findall(log.read_text())[0], process, log)
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,6 @@ import random
 import re
 import shutil
 import signal
-import socket
-import subprocess
-import time
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -16,14 +13,10 @@ import httpx
 import pytest
 import traffic
 from conftest import ROOT, running
+from serving import free_port, is_healthy, started
 from traffic import CHAT, metric, until
 
 FLAGS = ["--threads=1", "--kv-cache-tokens=32768"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def nginx(port, replicas, folder):
@@ -64,24 +57,13 @@ def replicas(processes):
 
 @pytest.fixture(params=[nginx, vllm_router])
 def url(request, replicas, tmp_path):
-    port, log = free_port(), tmp_path / "log"
-    command = request.param(port, replicas, tmp_path)
-    with log.open("ab") as output:
-        balancer = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
-        url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + traffic.PATIENCE
-        while not is_healthy(url):
-            assert balancer.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.05)
+    port = free_port()
+    url, command = f"http://127.0.0.1:{port}", request.param(port, replicas, tmp_path)
+    with started(command, lambda _: is_healthy(url)) as (balancer, _):
         yield url
-    finally:
+        # Killing nginx would leave its workers behind.
         balancer.terminate()
         balancer.wait()
-
-
-def is_healthy(url):
-    with contextlib.suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health").is_success
 
 
 def signal_all(replicas, number):
