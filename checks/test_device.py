@@ -117,14 +117,14 @@ def test_the_demo_exits_early_and_stays_right(serve, quantization):
             | {"early_exit": {"mode": mode}}
             for seed, row in enumerate(problems)
         ]
-        choices = [
-            reply["choices"][0] for reply in post_all(server, "/v1/chat/completions", bodies)
-        ]
-        answers = [choice["message"]["content"] for choice in choices]
+        replies = post_all(server, "/v1/chat/completions", bodies)
+        answers = [reply["choices"][0]["message"]["content"] for reply in replies]
         right = [
             f"{{{row['answer']}}}" in text for row, text in zip(problems, answers, strict=True)
         ]
-        return sum(right), sum(choice["early_exit"]["position"] for choice in choices)
+        # Reasoning tokens include the forced message, so the saving is net of it.
+        details = [reply["usage"]["completion_tokens_details"] for reply in replies]
+        return sum(right), sum(detail["reasoning_tokens"] for detail in details)
 
     (right_uncut, uncut), (right, kept) = solve("off"), solve("on")
     print(f"\n{quantization}: {right_uncut} right uncut, {right} cut, {1 - kept / uncut:.1%} saved")

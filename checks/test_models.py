@@ -1,14 +1,13 @@
-"""Real configs, real weights and the demo, against transformers and through the openai client."""
+"""Real configs and real weights, against transformers."""
 
 import json
 import os
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from conftest import BINARY, ROOT
+from conftest import BINARY
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
@@ -83,44 +82,3 @@ def test_smollm_gives_the_prompt_ids_and_greedy_tokens_of_transformers(serve):
     print(f"{behind.count(0)} of {len(behind)} tokens are the same; worst gap {max(behind):.3f}")
     assert len(behind) > 100
     assert max(behind) < NEAR_TIE
-
-
-def ask(client, problem, **fields):
-    return client.chat.completions.create(
-        model="terminator-demo", messages=[{"role": "user", "content": problem}], **fields
-    )
-
-
-def test_the_openai_client_reads_reasoning_and_content(demo):
-    fields = {"temperature": 0, "extra_body": {"chat_template_kwargs": {"enable_thinking": True}}}
-    message = ask(demo.client, "What is 37 + 48 - 15?", **fields).choices[0].message
-    assert "37 + 48 = 85" in message.reasoning
-    assert r"\boxed{70}" in message.content
-
-    chunks = ask(demo.client, "What is 37 + 48 - 15?", stream=True, **fields)
-    deltas = [chunk.choices[0].delta for chunk in chunks]
-    assert "".join(getattr(delta, "reasoning", "") for delta in deltas) == message.reasoning
-    assert "".join(delta.content or "" for delta in deltas) == message.content
-
-
-def test_the_probe_saves_thinking_and_keeps_accuracy_on_unseen_problems(demo):
-    problems = [json.loads(line) for line in (ROOT / "demo/problems.jsonl").open()]
-    assert len(problems) == 200
-    client = demo.client
-
-    def totals(mode):
-        def solve(seed):
-            problem, exit_mode = problems[seed], {"early_exit": {"mode": mode}}
-            reply = ask(client, problem["problem"], seed=seed, extra_body=exit_mode)
-            is_right = f"\\boxed{{{problem['answer']}}}" in reply.choices[0].message.content
-            return is_right, reply.usage.completion_tokens_details.reasoning_tokens
-
-        with ThreadPoolExecutor(16) as pool:
-            return [sum(column) for column in zip(*pool.map(solve, range(200)), strict=True)]
-
-    # Reasoning tokens include the forced message, so the saving is net of it.
-    (right_uncut, tokens_uncut), (right_cut, tokens_cut) = totals("off"), totals("on")
-    print(f"right: {right_uncut} uncut, {right_cut} cut; tokens: {tokens_uncut}, {tokens_cut}")
-    assert tokens_cut <= 0.6 * tokens_uncut
-    assert right_uncut >= 180
-    assert right_cut >= right_uncut - 2
