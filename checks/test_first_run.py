@@ -1,14 +1,17 @@
 """What a new user meets first: help, completions, and failures that say what to do next."""
 
+import contextlib
+import fcntl
 import os
 import shlex
 import socket
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
-from conftest import BINARY
+from conftest import BINARY, ROOT, SUMMARY_URL
+from serving import started
 
 
 def run(*arguments, **environment):
@@ -42,9 +45,23 @@ def test_bash_completes_commands_flags_and_values():
     assert complete("chat", "--exit-mode", "ob") == ["observe"]
 
 
-def serve_from(port, folder):
-    hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(folder)}
-    return run("serve", "--port=0", "--device=cpu", "someone/Model", **hub)
+@contextlib.contextmanager
+def hub_port(handler):
+    with HTTPServer(("127.0.0.1", 0), handler) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()
+        yield hub.server_port
+        hub.shutdown()
+
+
+def serve_from(port, folder, *settings):
+    hub = [f"HF_ENDPOINT=http://127.0.0.1:{port}", f"HF_HOME={folder}", *settings]
+    return ["env", "-i", *hub, BINARY, "serve", "--port=0", "--device=cpu", "someone/Model"]
+
+
+def refusal(command):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1
+    return result.stderr
 
 
 @pytest.mark.parametrize(
@@ -64,18 +81,44 @@ def test_a_gated_or_misspelt_model(tmp_path, status, code, advice):
 
         do_GET = do_HEAD
 
-    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()
-        result = serve_from(hub.server_port, tmp_path)
-        hub.shutdown()
-    assert result.returncode == 1 and advice in result.stderr
+    with hub_port(Hub) as port:
+        assert advice in refusal(serve_from(port, tmp_path))
 
 
 def test_no_network(tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        result = serve_from(deaf.getsockname()[1], tmp_path)
-    assert result.returncode == 1 and "Check the network" in result.stderr
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert "Check the network" in refusal(serve_from(closed.getsockname()[1], tmp_path))
+
+
+def test_a_network_that_never_answers(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        message = refusal(serve_from(silent.getsockname()[1], tmp_path, "HF_HUB_ETAG_TIMEOUT=1"))
+    assert "no answer in 1 s. Check the network" in message
+
+
+def test_a_replica_waits_for_the_download_of_another(tmp_path):
+    class Hub(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return os.fspath(ROOT / "demo" / os.path.basename(path))
+
+        def end_headers(self):
+            self.send_header("ETag", f'"{os.path.basename(self.path)}"')
+            self.send_header("X-Repo-Commit", "0" * 40)
+            super().end_headers()
+
+    locks = tmp_path / "hub/.locks/models--someone--Model"
+    locks.mkdir(parents=True)
+    with hub_port(Hub) as port, (locks / "model.safetensors.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+        def is_ready(log):
+            if "waiting for another process" in log:
+                lock.close()
+            return SUMMARY_URL.search(log)
+
+        with started(serve_from(port, tmp_path), is_ready):
+            assert lock.closed
 
 
 def test_a_gpu_machine_is_told_that_the_build_lacks_cuda(tmp_path, demo):

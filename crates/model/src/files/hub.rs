@@ -1,12 +1,18 @@
 //! A model repository on the Hugging Face hub, behind the standard cache.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
+use hf_hub::{HFClientSync, HFError, HFRepositorySync, HFResult, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// How long the hub may take to answer, unless `HF_HUB_ETAG_TIMEOUT` says otherwise.
+const PATIENCE_SECONDS: u64 = 30;
 
 pub struct Repository {
     remote: HFRepositorySync<RepoTypeModel>,
@@ -50,10 +56,10 @@ impl Repository {
     /// What the cache knows is never asked of the network.
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
         let (id, commit) = (self.id(), self.commit.get());
-        let request = || self.remote.download_file().filename(name).maybe_revision(commit);
-        let mut found = request().local_files_only(true).send();
+        let request = self.remote.download_file().filename(name).maybe_revision(commit);
+        let mut found = request.local_files_only(true).send();
         if matches!(found, Err(HFError::LocalEntryNotFound { .. })) && self.obstacle().is_none() {
-            found = request().progress(Download::new(format!("{id}/{name}"))).send();
+            found = self.download_in_turn(name);
         }
         let obstacle = match found {
             Ok(path) => {
@@ -84,20 +90,51 @@ impl Repository {
         self.obstacle.get_or_init(|| obstacle);
         Ok(None)
     }
+
+    /// Replicas share a cache, and hf-hub waits only 10 s for another one's download.
+    fn download_in_turn(&self, name: &str) -> HFResult<PathBuf> {
+        loop {
+            match self.download(name) {
+                Err(HFError::CacheLockTimeout { path }) => {
+                    tracing::info!("waiting for another process, which is downloading {name}");
+                    File::open(path)?.lock_shared()?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// hf-hub's first request has no timeout, and behind a firewall that drops packets it hangs.
+    /// So it runs on a thread that can be left behind.
+    fn download(&self, name: &str) -> HFResult<PathBuf> {
+        let (answered, answer) = channel();
+        let progress =
+            Download { name: format!("{}/{name}", self.id()), bar: OnceLock::new(), answered };
+        let (remote, commit, name) =
+            (self.remote.clone(), self.commit.get().cloned(), name.to_owned());
+        let download = std::thread::spawn(move || {
+            remote.download_file().filename(name).maybe_revision(commit).progress(progress).send()
+        });
+        let seconds = std::env::var("HF_HUB_ETAG_TIMEOUT").ok().and_then(|it| it.parse().ok());
+        let seconds = seconds.unwrap_or(PATIENCE_SECONDS);
+        if answer.recv_timeout(Duration::from_secs(seconds)) == Err(RecvTimeoutError::Timeout) {
+            return Err(HFError::Other(format!("the hub gave no answer in {seconds} s")));
+        }
+        download.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
 }
 
 /// A bar on a terminal, and a log line everywhere.
 struct Download {
     name: String,
     bar: OnceLock<ProgressBar>,
+    /// Sent to when the transfer starts, and dropped when the request ends.
+    answered: Sender<()>,
 }
 
 impl Download {
-    fn new(name: String) -> Self {
-        Self { name, bar: OnceLock::new() }
-    }
-
     fn start(&self, bytes: u64) -> ProgressBar {
+        let _ = self.answered.send(());
         tracing::info!("downloading {} ({})", self.name, indicatif::DecimalBytes(bytes));
         let template = "{wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta} left";
         let style = ProgressStyle::with_template(template).expect("a valid template");
