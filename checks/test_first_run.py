@@ -9,6 +9,7 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 
+import pexpect
 import pytest
 from conftest import BINARY, ROOT, SUMMARY_URL
 from serving import started
@@ -19,9 +20,11 @@ def run(*arguments, **environment):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("command", [[], ["serve"], ["chat"], ["fit"]])
+@pytest.mark.parametrize(
+    "command", ["--help", "serve", "chat", "fit", "collect", "eval", "check", "draft-table"]
+)
 def test_the_examples_in_the_help_use_real_commands_and_flags(command):
-    examples = run(*command, "--help").stdout.split("Examples:\n")[1].strip().splitlines()
+    _, *examples = run(command, "--help").stdout.split("\nExamples")[1].strip().splitlines()
     assert len(examples) > 1
     for example in examples:
         _, *words = shlex.split(example.strip().split("   ")[0].split(" < ")[0])
@@ -29,20 +32,31 @@ def test_the_examples_in_the_help_use_real_commands_and_flags(command):
         assert result.returncode == 0, result.stderr
 
 
-def test_bash_completes_commands_flags_and_values():
-    def complete(*words):
-        script = (
-            f"source <({shlex.quote(str(BINARY))} completions bash)\n"
-            f"COMP_WORDS=(terminator-llm {' '.join(words)}) COMP_CWORD={len(words)}\n"
-            "completer=$(complete -p terminator-llm | sed 's/.*-F //; s/ .*//')\n"
-            '$completer terminator-llm "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"\n'
-            'echo "${COMPREPLY[@]}"'
-        )
-        return subprocess.check_output(["bash", "-c", script], text=True).split()
-
-    assert complete("se") == ["serve"]
-    assert complete("serve", "--exit-t") == ["--exit-threshold"]
-    assert complete("chat", "--exit-mode", "ob") == ["observe"]
+@pytest.mark.parametrize(
+    ("shell", "flags", "start"),
+    [
+        ("bash", ["--norc"], "true"),
+        ("zsh", ["--no-rcs"], "autoload compinit; compinit -D"),
+        ("fish", ["--no-config"], "true"),
+    ],
+)
+def test_a_shell_completes_commands_flags_and_values(tmp_path, shell, flags, start):
+    """The line that loads them is the help's own, and the keys go through a terminal."""
+    examples = run("completions", "--help").stdout.split("Examples:")[1].splitlines()
+    [load] = [line.strip().split("   ")[0] for line in examples if f"completions {shell}" in line]
+    path = f"{BINARY.parent}:{os.environ['PATH']}"
+    environment = {"TERM": "xterm", "PATH": path, "HOME": str(tmp_path)}
+    with pexpect.spawn(shell, flags, env=environment, cwd=tmp_path, encoding="utf-8") as child:
+        child.sendline(f"{start}; {load}")
+        for typed, word in [
+            ("se", "serve"),
+            ("serve --exit-t", "--exit-threshold"),
+            ("chat --exit-mode ob", "observe"),
+            ("draft-table --tok", "--tokenizer"),
+        ]:
+            # Ctrl-A goes to the start of the completed line.
+            child.sendline(f"terminator-llm {typed}\t\x01printf '<%s>' ")
+            child.expect_exact(f"<{word}>")
 
 
 @contextlib.contextmanager
@@ -88,7 +102,8 @@ def test_a_gated_or_misspelt_model(tmp_path, status, code, advice):
 def test_no_network(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        assert "Check the network" in refusal(serve_from(closed.getsockname()[1], tmp_path))
+        message = refusal(serve_from(closed.getsockname()[1], tmp_path))
+    assert "Connection refused" in message and "Check the network" in message
 
 
 def test_a_network_that_never_answers(tmp_path):

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientSync, HFError, HFRepositorySync, HFResult, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -80,8 +80,9 @@ impl Repository {
                     .into()
             }
             Err(error) => format!(
-                "the download failed: {error}. Check the network (HTTPS_PROXY and HF_ENDPOINT \
-                 apply) and try again, or name a folder that holds the model"
+                "the download failed: {}. Check the network (HTTPS_PROXY and HF_ENDPOINT apply) \
+                 and try again, or name a folder that holds the model",
+                anyhow!(error).root_cause()
             ),
         };
         if commit.is_some() {
