@@ -93,7 +93,7 @@ impl Engine {
         if !self.is_alive() {
             return Err(Refusal::Stopped);
         }
-        let places = self.limits.sequences.saturating_add(self.config.max_queued);
+        let places = self.places();
         if request.n > places {
             let problem = format!("this server holds at most {places} choices at once");
             return Err(Refusal::Invalid { field: "n", problem });
@@ -120,6 +120,11 @@ impl Engine {
     /// The executor's limits, with the context cut to what the cache can hold.
     pub fn limits(&self) -> Limits {
         self.limits
+    }
+
+    /// How many choices it holds at once, running or waiting.
+    pub fn places(&self) -> usize {
+        self.limits.sequences.saturating_add(self.config.max_queued)
     }
 
     pub fn stats(&self) -> &Stats {

@@ -55,12 +55,10 @@ impl Counter {
         self.0.fetch_sub(amount as u64, Relaxed);
     }
 
-    /// Adds `amount` unless that would pass `limit`. From zero any amount fits, so that a request
-    /// told to try again can in the end succeed.
+    /// Adds `amount` unless that would pass `limit`.
     pub(crate) fn reserve(&self, amount: usize, limit: usize) -> bool {
-        let grow = |held: u64| {
-            held.checked_add(amount as u64).filter(|&total| held == 0 || total <= limit as u64)
-        };
+        let grow =
+            |held: u64| held.checked_add(amount as u64).filter(|&total| total <= limit as u64);
         self.0.fetch_update(Relaxed, Relaxed, grow).is_ok()
     }
 }

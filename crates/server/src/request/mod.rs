@@ -107,16 +107,13 @@ impl Task {
         tenant: Tenant,
     ) -> Result<(Vec<Vec<Token>>, Vec<Choice>)> {
         let n = self.options.choices();
-        if matches!(&self.input, Input::Raw { prompts, .. } if prompts.len() * n > MAX_CHOICES) {
-            let problem = format!("prompts times `n` must be at most {MAX_CHOICES}");
-            return Err(ApiError::invalid(self.field, problem));
-        }
+        self.check_size(config)?;
         let sampling = self.options.sampling(config, self.logprobs)?;
         let stopping = self.options.stopping(config)?;
         let cache_scope = tenant.cache_scope(self.options.salt()?);
         self.complete_rules();
         let reading = self.reading()?;
-        let thinking = self.thinking.thinking(config, self.usual_mode(config), Phase::Before)?;
+        let thinking = self.thinking.thinking(config, self.usual_mode(config))?;
         let prompts = self.prompts(config, config.context() - 1)?;
 
         let mut phases = prompts.iter().map(|prompt| self.phase(prompt));
@@ -140,6 +137,20 @@ impl Task {
             }
         }
         Ok((prompts.into_iter().map(|prompt| prompt.tokens).collect(), choices))
+    }
+
+    /// The engine sees one prompt at a time, so to it a list that could never fit is only a full queue.
+    fn check_size(&self, config: &Config) -> Result<()> {
+        let Input::Raw { prompts, .. } = &self.input else { return Ok(()) };
+        let choices = prompts.len() * self.options.choices();
+        let most = config.engine.places().min(MAX_CHOICES);
+        if prompts.len() > 1 && choices > most {
+            let problem = format!(
+                "prompts times `n` make {choices} choices, and this server takes at most {most} in one request"
+            );
+            return Err(ApiError::invalid(self.field, problem));
+        }
+        Ok(())
     }
 
     fn conversation(&self) -> Option<&Conversation> {

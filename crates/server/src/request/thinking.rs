@@ -105,12 +105,8 @@ impl ThinkingOptions {
     }
 
     /// `None` for a model that does not think. `usual` is the mode of a request that names none.
-    pub fn thinking(
-        &self,
-        config: &Config,
-        usual: ExitMode,
-        start: Phase,
-    ) -> Result<Option<Thinking>> {
+    /// The caller sets `start` for each prompt.
+    pub fn thinking(&self, config: &Config, usual: ExitMode) -> Result<Option<Thinking>> {
         let unset = EarlyExit::default();
         let exit = self.early_exit().unwrap_or(&unset);
         let mode = self.mode(exit.mode, usual, config.engine.limits().has_probe)?;
@@ -135,7 +131,7 @@ impl ThinkingOptions {
         Ok(Some(Thinking {
             open: markers.open,
             close: markers.close,
-            start,
+            start: Phase::Before,
             mode,
             threshold,
             window: exit.window.and_then(Integer::count).unwrap_or(window),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::qwen;
-use crate::server::{COMPLETIONS, Servers, with};
+use crate::server::{COMPLETIONS, Servers, Setup, with};
 
 const REPLY: &str = "<think>\nABCDEFGHIJKL</think>\n\né!";
 
@@ -79,6 +79,22 @@ async fn prompts_come_as_text_or_ids_alone_or_in_a_list() {
             "=>abc"
         );
     }
+}
+
+#[tokio::test]
+async fn prompts_that_could_never_fit_the_queue_are_not_told_to_retry() {
+    let setup =
+        Setup { limits: |it| it.sequences = 1, engine: |it| it.max_queued = 3, ..Setup::default() };
+    let server = setup.start(&qwen("abc")).await;
+    server.allow(0);
+    for (prompts, n, param) in [(5, 1, "prompt"), (2, 3, "prompt"), (1, 5, "n")] {
+        let request = json!({"prompt": vec!["=>"; prompts], "n": n});
+        let error = server.refusal(COMPLETIONS, &request).await;
+        assert_eq!(error["param"], param);
+        assert!(error["message"].as_str().unwrap().contains("at most 4"), "{error}");
+    }
+    server.allow(u64::MAX);
+    server.ok(COMPLETIONS, &json!({"prompt": ["=>", "=>"], "n": 2})).await;
 }
 
 #[tokio::test]
