@@ -12,6 +12,8 @@ pub struct Stats {
     /// Pages that running choices hold; cached prefixes that nobody uses do not count.
     pub pages_in_use: Counter,
 
+    /// Turns of the loop. They go on while every choice waits for a slow grammar; `steps` do not.
+    pub turns: Counter,
     pub steps: Counter,
     pub preemptions: Counter,
     pub prompt_tokens: Counter,

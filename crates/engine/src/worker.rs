@@ -31,6 +31,7 @@ impl Worker {
                 self.scheduler.waiting.extend(choices);
             }
             self.scheduler.waiting.extend(self.inbox.try_iter().flatten());
+            self.stats.turns.add(1);
             self.scheduler.plan();
             if self.scheduler.running.iter().any(|sequence| sequence.seat.rows > 0) {
                 self.step()?;

@@ -11,14 +11,14 @@ use crate::Config;
 pub async fn fault(config: &Config) -> &'static str {
     let pause = (config.step_timeout / 10).min(Duration::from_secs(1));
     let stats = config.engine.stats();
-    let (mut steps, mut stuck) = (0, Duration::ZERO);
+    let (mut turns, mut stuck) = (0, Duration::ZERO);
     while config.engine.is_alive() {
         if stuck > config.step_timeout {
             return "the engine has hung: a step took longer than --step-timeout";
         }
         sleep(pause).await;
-        let before = std::mem::replace(&mut steps, stats.steps.get());
-        let is_stuck = steps == before && stats.open.get() > 0;
+        let before = std::mem::replace(&mut turns, stats.turns.get());
+        let is_stuck = turns == before && stats.open.get() > 0;
         stuck = if is_stuck { stuck + pause } else { Duration::ZERO };
     }
     "the engine has stopped"

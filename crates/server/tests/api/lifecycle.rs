@@ -5,10 +5,12 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use futures::future::{join_all, pending};
 use serde_json::{Value, json};
+use terminator_engine::{Constraint, Request};
 use terminator_server::{Http, serve};
+use terminator_step::Token;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
@@ -188,6 +190,35 @@ async fn a_device_that_hangs_fails_open_requests_and_then_the_server() {
     expect(503, server.get("/health").send().await.unwrap()).await;
     server.shutdown.take();
     assert_eq!((&mut server.task).await.unwrap().unwrap_err().to_string(), HUNG);
+}
+
+/// Its first mask is slow enough to move it off the engine's thread, and later ones take 2 s.
+struct SlowGrammar(Duration);
+
+impl Constraint for SlowGrammar {
+    fn mask(&mut self) -> Result<Vec<u32>> {
+        std::thread::sleep(std::mem::replace(&mut self.0, Duration::from_secs(2)));
+        Ok(vec![1])
+    }
+    fn advance(&mut self, _: Token) -> Result<()> {
+        Ok(())
+    }
+    fn rollback(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+    fn fork(&self) -> Box<dyn Constraint> {
+        Box::new(Self(self.0))
+    }
+}
+
+#[tokio::test]
+async fn waiting_for_a_slow_grammar_is_no_hang() {
+    let setup = Setup { server: |it| it.step_timeout = Duration::from_secs(1), ..Setup::default() };
+    let server = setup.start(&long_thinker()).await;
+    let constraint = Some(SlowGrammar(Duration::from_millis(150)).fork());
+    let _events = server.engine.submit(Request { constraint, ..Request::new(vec![0]) }).unwrap();
+    until(|| server.stats().generated_tokens.get() >= 2).await;
+    expect(200, server.get("/health").send().await.unwrap()).await;
 }
 
 #[tokio::test]

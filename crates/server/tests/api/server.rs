@@ -38,7 +38,7 @@ pub struct Server {
     pub device: Arc<Device>,
     pub shutdown: Option<oneshot::Sender<()>>,
     pub task: JoinHandle<Result<()>>,
-    engine: Engine,
+    pub engine: Engine,
     client: Client,
 }
 
