@@ -6,6 +6,7 @@ values, which lets the grammar alone lead it to a valid one.
 
 from typing import Literal
 
+import pytest
 from pydantic import BaseModel
 
 QUESTION = "What is 37 + 48 - 15 + 6?"
@@ -13,6 +14,8 @@ ASKED = {"role": "user", "content": QUESTION}
 LAST_STEP = "70 + 6 = 76"
 ANSWER = r"The answer is \boxed{76}."
 RESULT = "76"
+
+both_ways = pytest.mark.parametrize("streamed", [False, True])
 
 
 class Calculate(BaseModel):

@@ -1,8 +1,7 @@
 import anthropic
 import pytest
-from exchange import ANSWER, ASKED, FUNCTION, LAST_STEP, RESULT, Calculate
+from exchange import ANSWER, ASKED, FUNCTION, LAST_STEP, RESULT, Calculate, both_ways
 
-both_ways = pytest.mark.parametrize("streamed", [False, True])
 THINKING = {"type": "enabled", "budget_tokens": 1024}
 
 

@@ -2,12 +2,10 @@ import functools
 import operator
 
 import pytest
-from exchange import ANSWER, QUESTION, RESULT, Calculate
+from exchange import ANSWER, QUESTION, RESULT, Calculate, both_ways
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
-
-both_ways = pytest.mark.parametrize("streamed", [False, True])
 
 
 @pytest.fixture(params=["chat", "responses"])

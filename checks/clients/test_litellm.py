@@ -1,10 +1,8 @@
 import litellm
 import pytest
-from exchange import ANSWER, ASKED, LAST_STEP, RESULT, TOOLS, Calculate
+from exchange import ANSWER, ASKED, LAST_STEP, RESULT, TOOLS, Calculate, both_ways
 
 litellm.disable_hf_tokenizer_download = True
-
-both_ways = pytest.mark.parametrize("streamed", [False, True])
 
 
 @pytest.fixture(params=["hosted_vllm", "openai"])

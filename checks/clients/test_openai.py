@@ -1,8 +1,16 @@
 import openai
 import pytest
-from exchange import ANSWER, ASKED, FUNCTION, LAST_STEP, QUESTION, RESULT, TOOLS, Calculate
-
-both_ways = pytest.mark.parametrize("streamed", [False, True])
+from exchange import (
+    ANSWER,
+    ASKED,
+    FUNCTION,
+    LAST_STEP,
+    QUESTION,
+    RESULT,
+    TOOLS,
+    Calculate,
+    both_ways,
+)
 
 
 def chat(demo, streamed, **request):

@@ -14,6 +14,7 @@ mod sampler;
 mod scheduler;
 pub mod scripted;
 mod sequence;
+mod spelling;
 mod stats;
 mod thought;
 mod window;
@@ -24,8 +25,9 @@ pub use event::{Event, Events, ExitCause, ExitReport, Failure, FinishReason, Kin
 pub use handle::{Config, Engine};
 pub use refusal::{Refusal, check};
 pub use request::{
-    CallFormat, CallReader, CallState, Constraint, ExitMode, Phase, Request, Sampling, Spelling,
-    Stopping, Thinking,
+    CallFormat, CallReader, CallState, Constraint, ExitMode, Phase, Request, Sampling, Stopping,
+    Thinking,
 };
+pub use spelling::{Spelling, unfinished_bytes};
 pub use stats::{Counter, Stats};
 pub use window::Window;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use terminator_step::Token;
 
+use crate::Spelling;
+
 pub struct Request {
     pub prompt: Vec<Token>,
     /// How many choices to generate. Each has its own stream, thinking state and randomness.
@@ -142,12 +144,6 @@ pub enum CallState {
     /// In a call, or in what may yet turn out to be one.
     Open,
     JustClosed,
-}
-
-/// The bytes of each token, so that a cut can wait for the end of a character.
-pub trait Spelling: Send + Sync {
-    /// Empty for a token that the tokenizer does not have.
-    fn bytes(&self, token: Token) -> &[u8];
 }
 
 /// A grammar for the answer. It never sees the thought, its markers, forced text or an end token.

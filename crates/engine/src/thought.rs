@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use terminator_step::{STASH_ROWS, Token};
 
+use crate::spelling::unfinished_bytes;
 use crate::window::Window;
 use crate::{CallReader, CallState, ExitCause, ExitMode, ExitReport, Kind, Phase, Thinking};
 
@@ -102,7 +103,7 @@ impl Thought {
         let call_stands = next_ends_turn && self.call == CallState::JustClosed;
         let bytes = tail.iter().flat_map(|&token| self.spec.spelling.bytes(token));
         let bytes: Vec<u8> = bytes.copied().collect();
-        (self.call != CallState::Open && !call_stands && !ends_mid_character(&bytes))
+        (self.call != CallState::Open && !call_stands && unfinished_bytes(&bytes) == 0)
             .then_some(cause)
     }
 
@@ -165,10 +166,4 @@ impl Thought {
         let spent = self.spec.budget.is_some_and(|budget| length >= budget);
         (spent || sequence_len >= self.deadline).then_some(ExitCause::Budget)
     }
-}
-
-/// Bytes that no continuation could make valid are not worth waiting for.
-fn ends_mid_character(bytes: &[u8]) -> bool {
-    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-    str::from_utf8(last).is_err_and(|error| error.error_len().is_none())
 }
