@@ -3,6 +3,7 @@
 mod gbnf;
 mod lark;
 mod matcher;
+mod one_of;
 mod schema;
 
 use llguidance::api::ParserLimits;

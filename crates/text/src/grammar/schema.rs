@@ -1,7 +1,10 @@
 //! A caller's JSON schema as llguidance should read it.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
+use super::one_of;
 use crate::Tool;
 
 /// What may stand between two JSON tokens: a space, or a line break and its indent. More would let a model loop.
@@ -22,22 +25,36 @@ pub fn for_value(mut schema: Map<String, Value>, strict: bool) -> Result<Value, 
             "a schema has {widest} optional properties or alternatives in one place, past the limit of {MAX_WIDTH}"
         ));
     }
+    let meant = Value::from(schema.clone());
+    narrow(&mut schema);
+    let mut schema = Value::from(schema);
+    if strict {
+        one_of::check(&schema, &meant)?;
+    }
+    schema["x-guidance"] =
+        json!({"whitespace_pattern": WHITESPACE, "coerce_one_of": true, "lenient": !strict});
+    Ok(schema)
+}
+
+/// Rules out what the schema allows but its author does not want.
+fn narrow(schema: &mut Map<String, Value>) {
     // Combined schemas may each list a part of an object's properties, so none may shut the rest out.
     let mut combines = false;
-    visit(&mut schema, &mut |schema| {
+    let mut tags = HashSet::new();
+    visit(schema, &mut |schema| {
         let parts = schema.get("allOf").and_then(Value::as_array).map_or(0, Vec::len);
         let kinds =
             COMBINATIONS.iter().chain(&["properties"]).filter(|&&key| schema.contains_key(key));
         combines |= parts > 1 || kinds.count() > 1;
+        tags.extend(take_tag(schema));
     });
-    if !combines {
-        visit(&mut schema, &mut keep_to_listed_properties);
-    }
-    visit(&mut schema, &mut drop_idle_keywords);
-    let options =
-        json!({"whitespace_pattern": WHITESPACE, "coerce_one_of": true, "lenient": !strict});
-    schema.insert("x-guidance".into(), options);
-    Ok(schema.into())
+    visit(schema, &mut |schema| {
+        if !combines {
+            keep_to_listed_properties(schema);
+        }
+        require_tags(schema, &tags);
+        drop_idle_keywords(schema);
+    });
 }
 
 /// Arguments are always an object, and an empty one for a tool that lists no parameters.
@@ -63,6 +80,25 @@ fn keep_to_listed_properties(schema: &mut Map<String, Value>) {
     let suffices = required.all(|name| name.as_str().is_some_and(|name| listed.contains_key(name)));
     if suffices && !listed.is_empty() && !schema.contains_key("minProperties") {
         schema.entry("additionalProperties").or_insert(false.into());
+    }
+}
+
+/// The property that OpenAPI's `discriminator` names. llguidance cannot have that keyword beside a
+/// recursive reference.
+fn take_tag(schema: &mut Map<String, Value>) -> Option<String> {
+    Some(schema.shift_remove("discriminator")?["propertyName"].as_str()?.into())
+}
+
+/// Pydantic lists a tag that has a default as optional, yet cannot read a value that lacks it.
+fn require_tags(schema: &mut Map<String, Value>, tags: &HashSet<String>) {
+    let listed = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let is_fixed = |property: &Value| property.get("const").or(property.get("enum")).is_some();
+    let own = listed.filter(|(name, property)| tags.contains(*name) && is_fixed(property));
+    let own: Vec<Value> = own.map(|(name, _)| name.as_str().into()).collect();
+    if !own.is_empty()
+        && let Value::Array(required) = schema.entry("required").or_insert(json!([]))
+    {
+        required.extend(own);
     }
 }
 

@@ -254,6 +254,15 @@ fn calls_that_cannot_be_made_are_refused() {
 }
 
 #[test]
+fn a_tool_that_is_not_strict_leaves_to_the_model_what_cannot_be_enforced() {
+    let either = json!({"oneOf": [{"type": "integer"}, {"type": "number"}], "uniqueItems": true});
+    let tools = vec![tool("f", json!({"properties": {"a": either}}), false)];
+    let rules = Rules { tools, tool_choice: ToolChoice::Required, ..Rules::default() };
+    let call = |value| format!("[TOOL_CALLS]f[ARGS]{{\"a\": {value}}}");
+    assert_rules(&ministral(), &rules, &[&call("1")], &[&call("null")]);
+}
+
+#[test]
 fn long_chains_of_rules_do_not_overflow_the_stack() {
     let rules: String = (0..5000).map(|index| format!("r{index}:r{}\n", index + 1)).collect();
     assert_format(Format::Grammar(format!("start:r0\n{rules}r5000:\"a\"")), &["a"], &["b"]);

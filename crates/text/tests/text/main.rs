@@ -1,6 +1,7 @@
 mod gbnf;
 mod grammar;
 mod models;
+mod one_of;
 mod prompt;
 mod splits;
 mod stream;
