@@ -66,7 +66,7 @@ pub enum ExitCause {
 pub enum Failure {
     #[error("no token could be sampled: every logit was banned or not a number")]
     NothingToSample,
-    #[error("the grammar failed: {0}")]
+    #[error("the grammar cannot go on from the answer so far: {0}")]
     Constraint(String),
     #[error("the engine has stopped")]
     EngineStopped,

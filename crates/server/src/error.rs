@@ -59,8 +59,7 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, format_args!("{field}: {problem}")).with_param(field)
     }
 
-    /// Client libraries match both the code and the start of the message.
-    /// LiteLLM knows this error by its first words, and LangChain by "prompt is too long".
+    /// LiteLLM knows this error by its first words, and LangChain by its code or "prompt is too long".
     pub fn too_long(field: &str, tokens: usize, context: usize) -> Self {
         let message = format!(
             "This model's maximum context length is {context} tokens. The prompt is too long: it \
@@ -77,6 +76,15 @@ impl ApiError {
     pub fn internal(message: impl Display) -> Self {
         tracing::error!("a request failed: {message}");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    /// A grammar that meets a dead end or a limit is the caller's to mend, so no client should retry.
+    pub fn failed(failure: Failure, grammar_field: &str) -> Self {
+        match failure {
+            Failure::EngineStopped => Self::unavailable(failure),
+            Failure::Constraint(_) => Self::invalid(grammar_field, failure),
+            Failure::NothingToSample => Self::internal(failure),
+        }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -149,17 +157,6 @@ impl From<Refusal> for ApiError {
             Refusal::Stopped => Self::unavailable(refusal),
             Refusal::PromptTooLong { prompt, context } => Self::too_long("prompt", prompt, context),
             Refusal::Invalid { field, problem } => Self::invalid(field, problem),
-        }
-    }
-}
-
-impl From<Failure> for ApiError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::EngineStopped => Self::unavailable(failure),
-            // The caller's grammar met a dead end or a limit, and would again on a retry.
-            Failure::Constraint(_) => Self::new(StatusCode::BAD_REQUEST, failure),
-            Failure::NothingToSample => Self::internal(failure),
         }
     }
 }

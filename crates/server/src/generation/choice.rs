@@ -5,7 +5,7 @@ use terminator_step::{Sample, Token};
 use terminator_text::{Delta, Stream, StreamOptions, Text};
 
 use super::update::{End, Stop, Update};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::metrics::Meter;
 
 /// How a request wants its choices read.
@@ -13,6 +13,8 @@ pub struct Reading {
     pub text: StreamOptions,
     pub hides_reasoning: bool,
     pub returns_scores: bool,
+    /// The field to blame if the grammar fails.
+    pub grammar_field: &'static str,
 }
 
 /// Dropping it cancels the choice.
@@ -22,6 +24,7 @@ pub struct Choice {
     text: Stream,
     hides_reasoning: bool,
     returns_scores: bool,
+    grammar_field: &'static str,
     close_marker: Option<Token>,
     thought_tokens: usize,
     scores: usize,
@@ -38,6 +41,7 @@ impl Choice {
             text: text.stream(reading.text.clone()),
             hides_reasoning: reading.hides_reasoning,
             returns_scores: reading.returns_scores,
+            grammar_field: reading.grammar_field,
             close_marker: text.thought_markers().map(|markers| markers.close),
             thought_tokens: 0,
             scores: 0,
@@ -64,7 +68,9 @@ impl Choice {
                 }
                 Event::ThoughtEnded(report) => self.exit = Some(report),
                 Event::Finished(reason) => finish = Some(reason),
-                Event::Failed(failure) => return Err(failure.into()),
+                Event::Failed(failure) => {
+                    return Err(ApiError::failed(failure, self.grammar_field));
+                }
             }
         }
         if let Some(reason) = finish {

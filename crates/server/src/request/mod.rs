@@ -194,7 +194,12 @@ impl Task {
             text,
             hides_reasoning: self.hides_reasoning,
             returns_scores: self.thinking.returns_scores(),
+            grammar_field: if self.rules.binds_format() { self.format_field() } else { "tools" },
         })
+    }
+
+    fn format_field(&self) -> &'static str {
+        self.format.as_ref().map_or("response_format", |demand| demand.field)
     }
 
     fn blame(&self, config: &Config, error: terminator_text::Error) -> ApiError {
@@ -204,10 +209,7 @@ impl Task {
             Prompt(problem) => ApiError::invalid(self.field, problem),
             Tools(problem) => ApiError::invalid("tools", problem),
             ToolChoice(problem) => ApiError::invalid("tool_choice", problem),
-            Format(problem) => {
-                let field = self.format.as_ref().map_or("response_format", |demand| demand.field);
-                ApiError::invalid(field, problem)
-            }
+            Format(problem) => ApiError::invalid(self.format_field(), problem),
         }
     }
 }

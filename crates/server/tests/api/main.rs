@@ -5,6 +5,7 @@ mod completions;
 mod early_exit;
 mod field_reports;
 mod fold;
+mod formats;
 mod lifecycle;
 mod messages;
 mod model;

@@ -61,14 +61,18 @@ impl Rules {
         }
     }
 
-    /// A compiler's error, as the fault of the part of the request that it most likely came from.
+    /// Whether a grammar's fault most likely lies in the format, and not in the tools.
+    pub fn binds_format(&self) -> bool {
+        self.format.is_some() && !self.demands_call()
+    }
+
     pub(crate) fn blame(&self, error: &anyhow::Error) -> Error {
         // The cause comes first, and may be followed by a quotation of the whole grammar.
         let cause: String = error.to_string().trim().chars().take(MAX_CAUSE_CHARACTERS).collect();
-        if self.format.is_none() || self.demands_call() {
-            Error::Tools(format!("the tools' schemas cannot be enforced: {cause}"))
-        } else {
+        if self.binds_format() {
             Error::Format(format!("the output format cannot be enforced: {cause}"))
+        } else {
+            Error::Tools(format!("the tools' schemas cannot be enforced: {cause}"))
         }
     }
 
