@@ -37,6 +37,16 @@ def answering(*pieces: str) -> Iterator[Choice]:
     yield {"delta": {}, "finish_reason": "stop"}
 
 
+def marked(choices: Iterable[Choice], markers: dict[str, int]) -> Iterator[Choice]:
+    """Adds the tokens that open and close a thought."""
+    was_thinking = False
+    for choice in choices:
+        if was_thinking != (is_thinking := "reasoning" in choice["delta"]):
+            yield {"delta": {}, "token_ids": [markers["open" if is_thinking else "close"]]}
+        was_thinking = is_thinking
+        yield choice
+
+
 @dataclass
 class Scripted:
     url: str = ""
@@ -48,6 +58,8 @@ class Scripted:
 @contextlib.contextmanager
 def before(real_url: str) -> Iterator[Scripted]:
     script = Scripted()
+    with urllib.request.urlopen(f"{real_url}/playground/settings") as settings:
+        markers = json.load(settings)["markers"]
 
     class Handler(BaseHTTPRequestHandler):
         def begin(self, headers: Iterable[tuple[str, str]]) -> None:
@@ -65,7 +77,7 @@ def before(real_url: str) -> Iterator[Scripted]:
             script.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             self.begin([("Content-Type", "text/event-stream")])
             try:
-                for choice in script.reply():
+                for choice in marked(script.reply(), markers):
                     self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
                 self.wfile.write(b"data: [DONE]\n\n")
             except ConnectionError:

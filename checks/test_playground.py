@@ -7,8 +7,9 @@ import subprocess
 from itertools import chain
 
 import pytest
+from conftest import ROOT
 from playwright.sync_api import expect, sync_playwright
-from scripted import answering, thinking
+from scripted import TOKEN, answering, thinking
 
 QUESTION = "What is 37 + 48 - 15 + 6?"
 expect.set_options(timeout=30_000)
@@ -80,6 +81,28 @@ def test_an_example_streams_and_each_token_has_its_own_score(page, demo):
     assert tints == [round(10 * score) for score in scores]
     assert "".join(tokens.all_text_contents()) == expected.message.reasoning
     expect(tokens.last).to_have_class("last-kept")
+
+
+@pytest.mark.parametrize("delta", [{}, {"content": "Well."}])
+def test_a_token_before_the_thought_shifts_no_tint(page, script, delta):
+    early = {"delta": delta, "token_ids": [TOKEN]}
+    script.reply = lambda: [early, *thinking([0.1, 0.5, 0.9], 1000), *answering("Done.")]
+    visit(page, script)
+    spans = ask(page, "Think").locator(".thought span")
+    tints = spans.evaluate_all("spans => spans.map(span => [span.textContent, span.dataset.tint])")
+    assert tints == [["So", "1"], [" the", "5"], [" sum", "9"]]
+
+
+def test_a_thought_that_the_template_opens_is_tinted(page, serve, tmp_path):
+    model = shutil.copytree(ROOT / "demo", tmp_path / "model")
+    template = json.loads((model / "tokenizer_config.json").read_text())["chat_template"]
+    (model / "chat_template.jinja").write_text(template + "{{- '<think>\\n' }}")
+    server = serve(str(model), f"--probe={model}")
+    expected = greedy(server, return_scores=True).choices[0]
+    visit(page, server, Temperature=0)
+    tokens = ask(page, QUESTION).locator("[data-tint]")
+    assert tokens.count() == expected.early_exit["position"]
+    assert "".join(tokens.all_text_contents()) == expected.message.reasoning
 
 
 def test_the_comparison_counts_what_the_api_counts(page, demo):

@@ -74,7 +74,7 @@ function prepare(question) {
   const modes = controls.mode.value === "compare" ? ["on", "observe"] : [controls.mode.value];
   return modes.map((mode) => {
     const exit = mode === "off" ? { mode } : { mode, ...rule(), return_scores: true };
-    const run = new Run({ ...request, early_exit: exit }, server.markers);
+    const run = new Run({ ...request, early_exit: exit }, server);
     return new Reply(server.has_probe ? TITLES[mode] : server.model, run, key() !== "");
   });
 }

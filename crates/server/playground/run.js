@@ -22,10 +22,10 @@ export class Run {
   #isThinking;
 
   /** `markers` are the token ids that open and close a thought, if the model has any. */
-  constructor(request, markers) {
+  constructor(request, { markers, prompt_opens_thought: isOpen }) {
     this.request = request;
     this.#markers = markers;
-    this.#isThinking = markers !== null;
+    this.#isThinking = isOpen;
   }
 
   async start(key, signal) {
@@ -50,9 +50,9 @@ export class Run {
   #read({ delta, token_ids: ids = [], early_exit: exit, finish_reason: finishReason }) {
     this.tokens += ids.length;
     for (const id of ids) {
-      if (id === this.#markers?.close || delta.content) this.#isThinking = false;
-      const opens = id === this.#markers?.open && this.thought.length === 0;
-      if (this.#isThinking && !opens) this.thought.push("");
+      if (id === this.#markers?.open) this.#isThinking = true;
+      else if (id === this.#markers?.close) this.#isThinking = false;
+      else if (this.#isThinking) this.thought.push("");
     }
     if (delta.reasoning) this.thought[this.thought.length - 1] += delta.reasoning;
     this.answer += delta.content ?? "";

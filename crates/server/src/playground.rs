@@ -8,7 +8,8 @@ use axum::http::header::{
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use terminator_engine::ExitMode;
+use terminator_engine::{ExitMode, Phase};
+use terminator_text::{Conversation, Message, Role};
 
 use crate::Shared;
 use crate::call::Call;
@@ -86,11 +87,15 @@ fn file(name: &str, text: &'static str) -> MethodRouter<Arc<Shared>> {
 
 async fn settings(Call { config, .. }: Call) -> Json<Value> {
     let markers = config.text.thought_markers();
+    let messages = vec![Message::new(Role::User, "Hello")];
+    let prompt = config.text.prompt(&Conversation { messages, ..Default::default() }, usize::MAX);
+    let opens_thought = prompt.is_ok_and(|prompt| prompt.phase == Phase::Inside);
     Json(json!({
         "model": config.name,
         "note": config.welcome.note,
         "examples": config.welcome.examples,
         "markers": markers.map(|markers| json!({"open": markers.open, "close": markers.close})),
+        "prompt_opens_thought": opens_thought,
         "has_probe": config.engine.limits().has_probe && markers.is_some(),
         "mode": match config.exit.mode {
             ExitMode::On => "on",
