@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from decimal import Decimal
 from itertools import chain
 
 import pytest
@@ -110,7 +111,10 @@ def test_the_comparison_counts_what_the_api_counts(page, demo):
     visit(page, demo, "Compare", Temperature=0)
     ask(page, QUESTION)
     expect(page.locator(".comparison .tokens")).to_have_text(f"{long - short} tokens saved")
-    expect(page.locator(".comparison .seconds")).to_have_text(re.compile(r"\d\.\d\d s "))
+    seconds = page.locator(".comparison p").last.text_content()
+    gap, used, usual = map(Decimal, re.findall(r"\d+\.\d\d", seconds))
+    assert gap == abs(usual - used)
+    expect(page.locator(".last-kept").last).to_be_in_viewport()
     left, right = (card.bounding_box() for card in page.locator(".reply").all())
     assert left["y"] == right["y"] and left["x"] < right["x"]
 

@@ -2,7 +2,7 @@
 
 import { fetchSettings } from "./api.js";
 import { comparison } from "./comparison.js";
-import { element, follow, fromTemplate, oncePerFrame } from "./dom.js";
+import { element, follow, fromTemplate, nextFrame, oncePerFrame } from "./dom.js";
 import { Reply } from "./reply.js";
 import { votesNeeded } from "./rule.js";
 import { Run } from "./run.js";
@@ -92,7 +92,7 @@ async function ask(text) {
   // "New chat" replaces the list, so a turn that it stops adds nothing to the next conversation.
   const conversation = messages;
   // Drawing the new cards is no part of the first run's time.
-  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  await nextFrame();
   // One after the other, so that neither run's time includes work for the other.
   for (const run of runs) await run.start(key(), running.signal);
 
@@ -103,6 +103,7 @@ async function ask(text) {
     turn.append(comparison(first, second));
     fresh[0].extent = second.scores.length;
     fresh[0].redraw();
+    nextFrame().then(() => fresh[1].revealCut());
   }
   byId("announcement").textContent = `${fresh[0].status}. ${first.error?.message ?? first.answer}`;
 }

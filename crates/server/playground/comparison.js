@@ -5,7 +5,8 @@ import { count, fromTemplate } from "./dom.js";
 export function comparison(withExit, without) {
   const banner = fromTemplate("comparison");
   const show = (measure, format, unit) => {
-    const [used, usual] = [withExit[measure], without[measure]];
+    // Rounded as they are shown, so that the figures add up.
+    const [used, usual] = [withExit, without].map((run) => Number(run[measure].toFixed(2)));
     const share = Math.round((100 * Math.abs(usual - used)) / usual) || 0;
     const figure = banner.querySelector(`.${measure}`);
     figure.textContent = `${format(Math.abs(usual - used))} ${unit} ${used <= usual ? "saved" : "more"}`;

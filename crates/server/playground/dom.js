@@ -23,6 +23,9 @@ export function oncePerFrame(work) {
   };
 }
 
+/** Resolves once the next frame has been drawn. */
+export const nextFrame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+
 /** Keeps `box` scrolled to the end as `content` grows, unless the reader has scrolled up. */
 export function follow(box, content) {
   let [follows, top] = [true, 0];

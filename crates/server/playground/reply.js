@@ -38,6 +38,10 @@ export class Reply {
     if (!this.#isObserved) return;
     this.#rule = rule;
     this.#draw();
+    this.revealCut();
+  }
+
+  revealCut() {
     this.#thought.revealCut();
   }
 
