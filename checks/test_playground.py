@@ -200,7 +200,7 @@ def test_stopping_hangs_up_and_starts_no_second_run(page, script, by):
 
 
 def test_a_thought_of_20000_tokens_is_whole_and_followed_to_its_end(page, script):
-    scores = [0.1] * 15_000 + [0.9] * 5_000
+    scores = [0.1] * 15_000 + [1.0] * 5_000
     script.reply = lambda: chain(thinking(scores, per_second=20_000), answering("Done."))
     visit(page, script, "Observe")
     reply = ask(page, "Think")
