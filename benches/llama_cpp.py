@@ -2,7 +2,8 @@
 """Times terminator-llm beside llama.cpp on the same weights, and prints a Markdown table.
 
 Each round of a row runs ours, then llama.cpp with each of its settings. A figure is the median
-round, and llama.cpp's is that of its best setting. Speculation is off. Keep the machine idle.
+round, with the slowest and the fastest, and llama.cpp's are those of its best setting.
+Speculation is off. Keep the machine idle.
 """
 
 import argparse
@@ -91,6 +92,10 @@ def theirs(args: argparse.Namespace, row: Row, setting: str) -> float:
     return last_record(*command("llama-bench", f"{sizes} -r 1 -o jsonl"))["avg_ts"]
 
 
+def summary(rounds: list[float]) -> str:
+    return f"{median(rounds):.1f} ({min(rounds):.1f} to {max(rounds):.1f})"
+
+
 def compare(args: argparse.Namespace, name: str) -> str:
     runners: dict[str, Callable[[], float]] = {"ours": partial(ours, args, ROWS[name])}
     for setting in args.llama_setting or LLAMA_SETTINGS:
@@ -100,10 +105,10 @@ def compare(args: argparse.Namespace, name: str) -> str:
         for runner, run in runners.items():
             rounds[runner].append(run())
             print(f"{name}, {runner}: {rounds[runner][-1]:.1f} tok/s", file=sys.stderr)
-    speeds = {runner: median(speeds) for runner, speeds in rounds.items()}
-    our_speed = speeds.pop("ours")
-    best, speed = max(speeds.items(), key=lambda item: item[1])
-    return f"| {name} | {our_speed:.1f} | {speed:.1f} | `{best}` | {our_speed / speed:.2f}x |"
+    our_rounds = rounds.pop("ours")
+    best, their_rounds = max(rounds.items(), key=lambda item: median(item[1]))
+    ratio = median(our_rounds) / median(their_rounds)
+    return f"| {name} | {summary(our_rounds)} | {summary(their_rounds)} | `{best}` | {ratio:.2f}x |"
 
 
 def main() -> None:
@@ -116,7 +121,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--instruction-set", help="for our kernels")
     parser.add_argument("--llama-setting", action="append", help=f"default: {LLAMA_SETTINGS}")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     args = parser.parse_args()
     lines = [compare(args, name) for name in args.rows]
