@@ -73,7 +73,10 @@ def ours(args: argparse.Namespace, row: Row) -> float:
         return over_http(args, row, args.binary, "serve", *model, "--speculation=off")
     kind = f"decode --tokens {row.tokens}" if row.tokens else "prefill"
     case = f"--case={kind} --prompt {row.prompt} --streams {row.streams}"
-    return last_record(args.binary, "bench", *model, case, "--repeat=1", "--json")["tok_per_s"]
+    # llama-bench runs a prompt once, in a cache of its size, before it times it. Our median of
+    # three in such a cache likewise leaves out the system's first touch of that memory.
+    rounds = ["--repeat=1"] if row.tokens else ["--repeat=3", f"--kv-cache-tokens={row.prompt + 1}"]
+    return last_record(args.binary, "bench", *model, case, *rounds, "--json")["tok_per_s"]
 
 
 def theirs(args: argparse.Namespace, row: Row, setting: str) -> float:

@@ -64,7 +64,6 @@ speed() {
 }
 
 replay() {
-  [ -n "$traces" ] || { echo "no TRACES were given" && return; }
   for quantization in none int8; do
     echo "Qwen3-8B's shape, quantization $quantization"
     bench $shapes/qwen3-8b.json --quantization $quantization --traces "$traces" --replayed 4 --repeat 1 \
@@ -89,6 +88,6 @@ nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 # The checks share the card; each benchmark has it alone.
 for part in kernels sanitizer serving; do run_part $part & done
 wait
-for part in speed replay pytorch; do run_part $part; done
+for part in speed ${traces:+replay} pytorch; do run_part $part; done
 echo && cat "$logs/summary"
 ! grep -q FAILED "$logs/summary"
