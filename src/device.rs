@@ -128,7 +128,7 @@ impl Device for Processor<'_> {
                 self.why
             ),
             memory: free.saturating_sub(OVERHEAD),
-            matrix_bytes: terminator_cpu::matrix_bytes,
+            matrix_bytes: self.instructions().matrix_bytes(),
             // Other programs live in this memory too.
             cache_share: 0.5,
             step: StepSize {

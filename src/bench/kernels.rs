@@ -62,7 +62,8 @@ impl Job for Kernels<'_> {
 
     fn on(self, device: impl Device) -> Result<Vec<Row>> {
         use Operation::*;
-        tracing::info!("timing on {}", device.room()?.device);
+        let room = device.room()?;
+        tracing::info!("timing on {}", room.device);
         let geometry = &self.config.geometry;
         let most_rows = self.args.rows.iter().copied().max().unwrap_or(1);
         let capacity =
@@ -70,17 +71,18 @@ impl Job for Kernels<'_> {
         // A new backend for each measurement, since one may replay a pass that it has seen.
         let backend = || device.backend(geometry, capacity);
         let mut stack = Stack::new(&backend()?, &self, self.args.depth + most_rows)?;
-        let weight_bytes = if self.args.model.precision() == Precision::Bf16 { 2 } else { 1 };
+        let weights =
+            |rows, columns| (room.matrix_bytes)(rows, columns, self.args.model.precision());
 
         let mut table = Vec::new();
         for &rows in &self.args.rows {
             let overhead = stack.time(&backend()?, None, self.args.depth, rows)?;
             for (operation, bytes) in [
-                (Qkv, weight_bytes * geometry.hidden * geometry.qkv_width()),
+                (Qkv, weights(geometry.qkv_width(), geometry.hidden)),
                 (Attend, 4 * geometry.kv_width() * (self.args.depth + rows)),
-                (Output, weight_bytes * geometry.hidden * geometry.query_width()),
-                (Swiglu, weight_bytes * geometry.hidden * 2 * geometry.intermediate),
-                (Down, weight_bytes * geometry.hidden * geometry.intermediate),
+                (Output, weights(geometry.hidden, geometry.query_width())),
+                (Swiglu, weights(2 * geometry.intermediate, geometry.hidden)),
+                (Down, weights(geometry.hidden, geometry.intermediate)),
             ] {
                 let pass = stack.time(&backend()?, Some(operation), self.args.depth, rows)?;
                 let seconds = (pass - overhead) / self.config.layers as f64;

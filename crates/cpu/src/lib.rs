@@ -25,7 +25,6 @@ use terminator_step::{Draw, STASH_ROWS, Sample};
 use attention::{Attention, Cache};
 use machine::Machine;
 use matrix::Matrix;
-pub use matrix::matrix_bytes;
 use memory::{Memory, Spares};
 use plan::Plan;
 use pool::Pool;

@@ -4,6 +4,7 @@
 //! inputs. Outputs lie across the lanes of a vector, so a sum is one chain of additions in input
 //! order: it has the same bits whatever other rows or threads there are.
 
+mod format;
 mod int8;
 mod palette;
 mod plain;
@@ -12,7 +13,7 @@ mod tile;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use half::bf16;
 use terminator_ops::{MatrixSource, Precision};
 
@@ -21,9 +22,7 @@ use crate::machine::Machine;
 use crate::memory::{Disjoint, Memory};
 use crate::rows::Rows;
 use crate::simd::{PANEL, with_simd};
-use int8::Int8Tile;
-use palette::PaletteTile;
-use plain::PlainTile;
+use format::{Format, with_tile};
 use product::Product;
 pub(crate) use product::even_share;
 use tile::{DEPTH, Spill, Tile};
@@ -36,37 +35,6 @@ pub struct Matrix {
     pub(crate) inputs: usize,
 }
 
-/// The memory of a matrix, with its scales.
-pub fn matrix_bytes(rows: usize, columns: usize, precision: Precision) -> usize {
-    let tile = match precision {
-        Precision::Bf16 => size_of::<PlainTile>(),
-        Precision::Int8 | Precision::Fp8 => size_of::<Int8Tile>(),
-    };
-    rows.div_ceil(PANEL) * columns.div_ceil(DEPTH) * tile
-}
-
-#[derive(Clone, Copy)]
-enum Format {
-    Plain,
-    Palette,
-    Int8,
-}
-
-/// Evaluates `$body` with `$tile` as the [`Tile`] of a [`Format`].
-macro_rules! with_tile {
-    ($format:expr, $tile:ident => $body:expr) => {
-        with_tile!($format, $tile => $body; Plain PlainTile, Palette PaletteTile, Int8 Int8Tile)
-    };
-    ($format:expr, $tile:ident => $body:expr; $($name:ident $type:ty),*) => {
-        match $format {
-            $(Format::$name => {
-                type $tile = $type;
-                $body
-            })*
-        }
-    };
-}
-
 impl Matrix {
     pub(crate) fn load(
         machine: &Machine,
@@ -75,12 +43,11 @@ impl Matrix {
     ) -> Result<Self> {
         let (outputs, inputs) = (source.rows, source.columns);
         ensure!(outputs > 0 && inputs > 0, "a matrix of {outputs} by {inputs} is empty");
-        let format = match precision {
-            Precision::Bf16 if machine.instructions.unpacks() => Format::Palette,
-            Precision::Bf16 => Format::Plain,
-            Precision::Int8 => Format::Int8,
-            Precision::Fp8 => bail!("fp8 weights need a CUDA device; on the CPU, use int8"),
-        };
+        ensure!(
+            precision != Precision::Fp8,
+            "fp8 weights need a CUDA device; on the CPU, use int8"
+        );
+        let format = Format::new(precision, machine.instructions.unpacks());
         let spills = Mutex::default();
         let tiles = with_tile!(format, T => pack::<T>(machine, source, &spills)?);
         let spills = spills.into_inner().unwrap_or_else(PoisonError::into_inner);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use terminator_cpu::matrix_bytes;
+use terminator_cpu::InstructionSet;
 use terminator_model::{Config, Footprint, ProbeFile};
 use terminator_ops::Precision;
 
@@ -81,6 +81,7 @@ fn what_the_layer_cannot_compute_is_refused_by_name() {
 #[test]
 fn the_footprint_of_qwen3_8b() {
     let config = qwen3(json!({})).unwrap();
+    let matrix_bytes = "portable".parse::<InstructionSet>().unwrap().matrix_bytes();
     let bare = Footprint::new(&config, None, Precision::Bf16, matrix_bytes);
     assert_eq!(bare.weights, 2 * (8_190_735_360 - 308_224));
     assert_eq!((bare.read_per_step / 1_000_000, bare.read_per_token), (15_136, 147_456));
