@@ -48,6 +48,7 @@ def main() -> None:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(script.url, wait_until="networkidle")
         page.get_by_role("radio", name="Observe").check()
+        page.locator("#slider").fill("0.7")
         gaps = page.evaluate(STREAM)
         report("streaming", gaps)
         report("its last tenth", gaps[-len(gaps) // 10 :])

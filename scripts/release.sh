@@ -13,7 +13,7 @@ version=$("$stage/bin/terminator-llm" --version | cut -d ' ' -f 2)
 name=terminator-llm-$version-$(rustc --print host-tuple)${features:+-$features}
 mv "$stage/bin" "$stage/$name"
 # Tracked files only: deploy/ is where a .env with a key would lie.
-git archive HEAD LICENSE README.md docs deploy | tar -x -C "$stage/$name"
+git archive HEAD LICENSE README.md CHANGELOG.md docs deploy | tar -x -C "$stage/$name"
 cp crates/server/playground/vendor/LICENSES.txt "$stage/$name/LICENSES-playground.txt"
 
 mkdir -p dist
