@@ -13,9 +13,10 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub struct Client(Endpoint);
 
 impl Client {
-    /// `url` is with or without `/v1`.
+    /// `url` is with or without `/v1`, or the chat route itself.
     pub fn new(http: ClientBuilder, url: &str, api_key: Option<String>) -> Result<Self> {
-        let root = format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1"));
+        let url = url.trim_end_matches('/').trim_end_matches("/chat/completions");
+        let root = format!("{}/v1", url.trim_end_matches("/v1"));
         Endpoint::new(http.read_timeout(PATIENCE), &root, api_key.as_deref()).map(Self)
     }
 
@@ -73,10 +74,11 @@ mod tests {
     #[tokio::test]
     async fn an_error_event_fails_the_stream_after_the_chunks_before_it() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
+        let url = format!("http://{}/v1/chat/completions", listener.local_addr().unwrap());
         let server = std::thread::spawn(move || {
             let (mut stream, mut request) = (listener.accept().unwrap().0, Vec::new());
             BufReader::new(&stream).read_until(b'}', &mut request).unwrap();
+            assert!(request.starts_with(b"POST /v1/chat/completions "));
             let events = [r#"{"id": 1}"#, r#"{"error": {"message": "no room"}}"#, "[DONE]"];
             let events: String = events.map(|event| format!("data: {event}\r\n\r\n")).concat();
             write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n: idle\n\n{events}")

@@ -139,7 +139,7 @@ impl Engine {
         // With prefix caching off, a scope of its own still lets a request's choices share pages.
         let private = || rand::random::<[u8; 16]>().to_vec();
         let scope = if self.config.prefix_caching { cache_scope } else { private() };
-        let table = PageTable::new(&scope, &prompt);
+        let table = PageTable::new(&scope, &prompt, max_len);
         let masks = constraint.map(|constraint| Masks::new(constraint, self.side.clone()));
         let sampler = Sampler::new(sampling, stopping, masks, &prompt);
         let drafter =

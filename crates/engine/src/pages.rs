@@ -21,13 +21,16 @@ pub struct PageTable {
     prefixes: Vec<Prefix>,
     /// How many of `pages` are full and have been offered for reuse.
     published: usize,
+    /// How many pages the sequence could ever fill. A run stops there.
+    most: usize,
 }
 
 impl PageTable {
-    pub fn new(scope: &[u8], tokens: &[Token]) -> Self {
+    pub fn new(scope: &[u8], tokens: &[Token], max_len: usize) -> Self {
         // The tag keeps a scope from ever hashing like a page.
         let root = Sha256::new_with_prefix([0]).chain_update(scope).finalize().into();
-        let mut table = Self { pages: Vec::new(), prefixes: vec![root], published: 0 };
+        let most = max_len.div_ceil(PAGE_TOKENS);
+        let mut table = Self { pages: Vec::new(), prefixes: vec![root], published: 0, most };
         table.name_pages(tokens);
         table
     }
@@ -135,7 +138,8 @@ impl Pool {
         while table.pages.len() < needed {
             let page = self.cheapest();
             let takes_run = needed >= 4 * RUN_PAGES && self.held() < self.capacity / 2;
-            let run = if takes_run { self.spare_neighbours(page) } else { vec![page] };
+            let mut run = if takes_run { self.spare_neighbours(page) } else { vec![page] };
+            run.truncate(table.most.max(needed) - table.pages.len());
             run.iter().for_each(|&page| self.take(page));
             table.pages.extend(run);
         }
@@ -209,7 +213,7 @@ mod tests {
     /// Runs a sequence of `pages` pages of one token to its end. Returns its hits and its pages.
     fn run(pool: &mut Pool, token: Token, pages: usize) -> (usize, Vec<Page>) {
         let tokens = vec![token; pages * PAGE_TOKENS];
-        let mut table = PageTable::new(b"", &tokens);
+        let mut table = PageTable::new(b"", &tokens, tokens.len());
         let found = pool.find(&table, tokens.len());
         let hits = found.len();
         assert!(pool.adopt(&mut table, found, tokens.len(), 0));
@@ -236,14 +240,14 @@ mod tests {
         for round in 0..40 {
             let length = (200 + round * 37 % 100) * PAGE_TOKENS;
             let texts = [0, 1, 2].map(|text| vec![(3 * round + text) as Token; length]);
-            let mut tables = texts.each_ref().map(|_| PageTable::new(b"", &[]));
+            let mut tables = texts.each_ref().map(|_| PageTable::new(b"", &[], length));
             for tokens in (1..=length).step_by(PAGE_TOKENS) {
                 tables.iter_mut().for_each(|table| assert!(pool.grow(table, tokens)));
             }
             let held: Vec<_> = tables.iter().flat_map(PageTable::pages).collect();
             assert_eq!([BTreeSet::from_iter(&held).len(), pool.held()], [held.len(); 2]);
             for (table, text) in tables.iter_mut().zip(&texts) {
-                assert!(table.pages.len() < length / PAGE_TOKENS + RUN_PAGES);
+                assert_eq!(table.pages.len(), length / PAGE_TOKENS);
                 let runs = table.pages.chunk_by(|&page, &next| page + 1 == next).count();
                 assert!(runs < table.pages.len() / 3, "{runs} runs in round {round}");
                 pool.publish(table, text);

@@ -4,8 +4,8 @@
 //! that may be written for one branch may satisfy another. llguidance has a proof of its own, but it
 //! follows no `$ref`, and would see only the narrowed schema, while a caller validates with their own.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -16,14 +16,22 @@ const MAX_STEPS: usize = 1 << 24;
 /// Reading a subschema or a name takes memory, and many times as long as a comparison.
 const STEPS_TO_READ: usize = 64;
 
+/// All that a proof reads of the schema that holds the `oneOf`.
+const PREMISES: [&str; 5] = ["oneOf", "type", "required", "const", "enum"];
+
 /// As bits, in this order. An integer is a number.
 const TYPES: [&str; 6] = ["object", "array", "string", "number", "boolean", "null"];
 const OBJECT: u8 = 1;
 
 /// `written` is the caller's schema `meant` with keywords added that narrow it.
 pub fn check(written: &Value, meant: &Value) -> Result<(), String> {
-    let proof = Proof { written, meant, steps: Cell::new(0) };
+    let proof = Proof { written, meant, steps: Cell::new(0), seen: RefCell::default() };
     proof.walk(written, meant).map_err(|(place, [one, other])| {
+        if proof.steps.get() > MAX_STEPS {
+            return format!(
+                "the schema is too large to prove the branches of #{place}/oneOf apart: use `anyOf`"
+            );
+        }
         format!(
             "a value for branch {one} of #{place}/oneOf might fit branch {other} too, which no \
              grammar can rule out: use `anyOf`, or tell the branches apart by their `type` or by a \
@@ -37,6 +45,8 @@ struct Proof<'a> {
     written: &'a Value,
     meant: &'a Value,
     steps: Cell<usize>,
+    /// The [`PREMISES`] of each proof so far. Pydantic writes a union out wherever it is used.
+    seen: RefCell<HashSet<[[Option<&'a Value>; 5]; 2]>>,
 }
 
 /// Some of what holds for every value of a schema. Knowing less only makes a proof fail.
@@ -69,6 +79,11 @@ impl<'a> Proof<'a> {
     }
 
     fn overlap(&self, written: &'a Value, meant: &'a Value) -> Option<[usize; 2]> {
+        meant.get("oneOf")?;
+        let premises = [written, meant].map(|schema| PREMISES.map(|key| schema.get(key)));
+        if !self.seen.borrow_mut().insert(premises) {
+            return None;
+        }
         let (written, meant) =
             (self.branches(self.written, written), self.branches(self.meant, meant));
         let mut pairs =

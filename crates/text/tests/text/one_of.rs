@@ -51,6 +51,19 @@ fn a_discriminated_union_may_recur_and_always_has_its_tag() {
 }
 
 #[test]
+fn a_union_that_is_written_out_in_each_of_its_many_branches_binds() {
+    let branches: Vec<_> = (0..40).map(|op| json!({"$ref": format!("#/$defs/{op}")})).collect();
+    let union = one_of(&branches);
+    let node = |op| object(json!({"op": {"const": op}, "left": union, "right": union}), &["op"]);
+    let nodes = Value::from_iter((0..40).map(|op| (op.to_string(), node(op))));
+    assert_format(
+        Format::JsonSchema(json!({"$defs": nodes, "$ref": "#/$defs/0"})),
+        &[r#"{"op":0,"left":{"op":39}}"#],
+        &[r#"{"op":0,"left":{"op":40}}"#],
+    );
+}
+
+#[test]
 fn branches_that_one_value_could_both_fit_are_refused() {
     let untyped = |tag| json!({"properties": {"kind": {"const": tag}}, "required": ["kind"]});
     let optional = |tag| object(json!({"kind": {"const": tag}}), &[]);
