@@ -41,14 +41,20 @@ pub fn round_to_byte(value: f32) -> i8 {
 /// For `x <= 0`, to 3e-7. It is zero below -60, which keeps subnormal numbers out of products.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
+    exp_by(x, |a, b, sum| a * b + sum)
+}
+
+/// The same with a `multiply_add` that may be fused.
+#[inline(always)]
+pub fn exp_by(x: f32, multiply_add: impl Fn(f32, f32, f32) -> f32) -> f32 {
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.121_944_4e-4;
-    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
+    let shifted = multiply_add(x, std::f32::consts::LOG2_E, ROUNDER);
     let power = shifted - ROUNDER;
-    let rest = x - power * LN_2_HIGH - power * LN_2_LOW;
+    let rest = multiply_add(power, -LN_2_LOW, multiply_add(power, -LN_2_HIGH, x));
     let mut series = 1.0 / 720.0;
     for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
-        series = series * rest + coefficient;
+        series = multiply_add(series, rest, coefficient);
     }
     let scale = f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits()));
     if x < -60.0 { 0.0 } else { series * scale }
@@ -129,7 +135,9 @@ mod tests {
     #[test]
     fn exp_matches_the_library() {
         for x in (0..60_000).map(|step| step as f32 * -0.001) {
-            assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7, "{x}");
+            for ours in [exp(x), exp_by(x, f32::mul_add)] {
+                assert!((f64::from(ours) / f64::from(x).exp() - 1.0).abs() < 3e-7, "{x}");
+            }
         }
         assert_eq!(exp(f32::NEG_INFINITY), 0.0);
         assert!(exp(f32::NAN).is_nan());

@@ -80,13 +80,14 @@ impl Pass<'_> {
             let mut totals = [0.0; PANEL];
             let weights = weights[row].as_chunks_mut::<PANEL>().0;
             for (scores, weights) in scores.as_chunks::<PANEL>().0.iter().zip(weights) {
-                // About as many lines as memory delivers meanwhile.
+                // Keeps memory busy, and in all asks for about what the L1 cache has room for.
                 self.ahead.during(
                     #[inline(always)]
-                    |prefetch| (0..3).for_each(|_| prefetch.two_lines()),
+                    |prefetch| (0..6_usize.div_ceil(ROWS)).for_each(|_| prefetch.two_lines()),
                 );
                 for lane in 0..PANEL {
-                    let weight = lanes::exp((scores[lane] - highest) * self.scale);
+                    let weight =
+                        lanes::exp_by((scores[lane] - highest) * self.scale, S::multiply_add);
                     weights[lane] = S::input(weight);
                     totals[lane] += weight;
                 }

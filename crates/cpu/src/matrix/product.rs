@@ -13,8 +13,9 @@ use crate::simd::{PANEL, Prefetch, Simd, with_rows};
 
 /// About how many rows a task has. Their activations stay in the L2 cache from panel to panel.
 const TASK_ROWS: usize = 96;
-/// How far ahead a task with a single band asks for weights, in bytes.
+/// How far ahead a task with a single band asks for weights, in bytes. More rows read less evenly.
 const LEAD: usize = 6 << 10;
+const LEAD_FOR_A_ROW: usize = 768;
 
 pub struct Product<'a> {
     pub machine: &'a Machine,
@@ -58,7 +59,7 @@ impl Product<'_> {
             let tiles = &tiles[panel * depth..][..depth];
             let bands = inputs.chunks(band_rows * depth);
             let passes = bands.len();
-            let lead = if passes == 1 { LEAD } else { size_of_val(tiles) };
+            let lead = if passes == 1 { LEAD + x.count * LEAD_FOR_A_ROW } else { size_of_val(tiles) };
             let mut prefetch = Prefetch::new(tiles.as_ptr().wrapping_byte_add(lead), passes);
             for (band, inputs) in bands.enumerate() {
                 let first = (first_row + band * band_rows) * stride + panel;

@@ -73,6 +73,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.sums([0.0; PANEL])
     }
 
+    /// Fused only where that is one instruction.
+    #[inline(always)]
+    fn multiply_add(a: f32, b: f32, sum: f32) -> f32 {
+        a.mul_add(b, sum)
+    }
+
     /// The entries of `palette` that the low halves of `codes` pick, and those that the high ones do.
     fn look_up(self, palette: [u8; 16], codes: [u8; LINE]) -> [[u8; LINE]; 2] {
         [0, 4].map(|shift| codes.map(|code| palette[usize::from(code >> shift & 15)]))

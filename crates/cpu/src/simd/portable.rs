@@ -7,12 +7,6 @@ use super::{PANEL, Pairs, Quads, Simd};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Portable;
 
-/// Fused only where that is one instruction.
-#[inline(always)]
-fn multiply_add(a: f32, b: f32, sum: f32) -> f32 {
-    if cfg!(target_arch = "aarch64") { a.mul_add(b, sum) } else { a * b + sum }
-}
-
 /// The first or second `member` of a pair of bf16.
 #[inline(always)]
 fn widen(pair: u32, member: usize) -> f32 {
@@ -49,6 +43,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn multiply_add(a: f32, b: f32, sum: f32) -> f32 {
+        if cfg!(target_arch = "aarch64") { a.mul_add(b, sum) } else { a * b + sum }
+    }
+
+    #[inline(always)]
     fn add_pairs<const ROWS: usize>(
         self,
         sums: &mut [Self::Sums; ROWS],
@@ -59,8 +58,8 @@ impl Simd for Portable {
             let pairs: &[u32; PANEL / 2] = cast_ref(weights);
             for (sums, inputs) in sums.iter_mut().zip(inputs) {
                 for (sum, &pair) in sums[half].iter_mut().zip(pairs) {
-                    let first = multiply_add(widen(pair, 0), inputs[0], *sum);
-                    *sum = multiply_add(widen(pair, 1), inputs[1], first);
+                    let first = Self::multiply_add(widen(pair, 0), inputs[0], *sum);
+                    *sum = Self::multiply_add(widen(pair, 1), inputs[1], first);
                 }
             }
         }
@@ -96,7 +95,7 @@ impl Simd for Portable {
         let pairs: &[u32; PANEL / 2] = cast_ref(scales);
         for half in 0..2 {
             for ((sum, count), &pair) in sums[half].iter_mut().zip(counts[half]).zip(pairs) {
-                *sum = multiply_add(count as f32, widen(pair, half) * scale, *sum);
+                *sum = Self::multiply_add(count as f32, widen(pair, half) * scale, *sum);
             }
         }
     }
