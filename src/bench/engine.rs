@@ -65,11 +65,10 @@ pub fn run(mut args: EngineArgs) -> Result<Vec<Row>> {
     for (name, case) in &args.cases {
         bench.check(case).with_context(|| format!("cannot run `{name}`"))?;
     }
-    bench.measure(&case::parse(WARM_UP)?)?;
+    bench.measure(&[case::parse(WARM_UP)?])?;
     let mut rounds: Vec<Vec<Row>> = args.cases.iter().map(|_| Vec::new()).collect();
     for round in 1..=args.repeat {
-        for (case, rounds) in args.cases.iter().zip(&mut rounds) {
-            let row = bench.measure(case).with_context(|| format!("cannot run `{}`", case.0))?;
+        for (row, rounds) in bench.measure(&args.cases)?.into_iter().zip(&mut rounds) {
             tracing::info!("round {round}, {}: {:.1} tok/s", row.case, row.tok_per_s);
             rounds.push(row);
         }

@@ -35,6 +35,16 @@ pub struct Row {
     pub speed_up: Option<f64>,
 }
 
+/// A few seconds of a replay on a CPU.
+const LEG_TOKENS: usize = 256;
+
+/// What a case's legs have come to.
+#[derive(Default)]
+struct Tally {
+    steps: Vec<Step>,
+    seconds: f64,
+}
+
 pub struct Bench {
     engine: Engine,
     tape: Tape,
@@ -70,22 +80,58 @@ impl Bench {
         Ok(())
     }
 
-    pub fn measure(&mut self, (name, case): &(String, Case)) -> Result<Row> {
+    /// The cases take turns leg by leg, so that a machine whose speed drifts slows them all alike.
+    pub fn measure(&mut self, cases: &[(String, Case)]) -> Result<Vec<Row>> {
+        let legs: Vec<_> = cases.iter().map(|(_, case)| self.legs(case)).collect();
+        let mut tallies: Vec<Tally> = cases.iter().map(|_| Tally::default()).collect();
+        for turn in 0..legs.iter().map(Vec::len).max().unwrap_or(0) {
+            for (((name, case), legs), tally) in cases.iter().zip(&legs).zip(&mut tallies) {
+                if let Some(texts) = legs.get(turn) {
+                    self.run(case, texts, tally).with_context(|| format!("cannot run `{name}`"))?;
+                }
+            }
+        }
+        cases.iter().zip(tallies).map(|(case, tally)| self.row(case, tally)).collect()
+    }
+
+    /// Each leg is the texts that run at once. A replay's are stretches of its traces.
+    fn legs(&self, case: &Case) -> Vec<Vec<Trace>> {
         let texts = self.texts(case);
+        if case.kind != Kind::Replay {
+            return vec![texts];
+        }
+        // The first token of a leg is not timed, so it is the last of the leg before.
+        let stretch = |text: &Trace, start: usize| {
+            let (before, rest) = text.thought.split_at_checked(start)?;
+            (rest.len() > 1).then(|| Trace {
+                problem: [&text.problem, before].concat(),
+                thought: rest[..rest.len().min(LEG_TOKENS + 1)].to_vec(),
+                answer: Vec::new(),
+            })
+        };
+        let legs = texts.chunks(case.streams).flat_map(|group| {
+            let leg = move |start| group.iter().filter_map(|text| stretch(text, start)).collect();
+            (0..).step_by(LEG_TOKENS).map(leg).take_while(|leg: &Vec<_>| !leg.is_empty())
+        });
+        legs.collect()
+    }
+
+    fn run(&mut self, case: &Case, texts: &[Trace], tally: &mut Tally) -> Result<()> {
         let decodes = matches!(case.kind, Kind::Decode | Kind::Replay);
         // Prompts that are timed must miss the prefix cache; the others may hit it.
         self.runs += 1;
         let scope = if decodes { 0 } else { self.runs };
-        let (mut steps, mut seconds) = (Vec::new(), 0.0);
-        for group in texts.chunks(case.streams) {
-            if decodes {
-                self.generate(case, group, scope, 1)?;
-            }
-            self.tape.take_steps();
-            seconds += self.generate(case, group, scope, usize::MAX)?;
-            steps.extend(self.tape.take_steps().into_iter().skip(usize::from(decodes)));
+        if decodes {
+            self.generate(case, texts, scope, 1)?;
         }
+        self.tape.take_steps();
+        tally.seconds += self.generate(case, texts, scope, usize::MAX)?;
+        tally.steps.extend(self.tape.take_steps().into_iter().skip(usize::from(decodes)));
+        Ok(())
+    }
 
+    fn row(&self, (name, case): &(String, Case), tally: Tally) -> Result<Row> {
+        let Tally { mut steps, mut seconds } = tally;
         let mut tokens = steps.iter().map(|step| step.generated).sum();
         steps.retain(|step| !step.is_prefill);
         let total = |part: fn(&Step) -> f64| steps.iter().map(part).sum::<f64>();
@@ -95,7 +141,7 @@ impl Bench {
             Kind::Batch => {}
             Kind::Decode | Kind::Replay => (tokens, seconds) = (decoded as usize, time),
         }
-        ensure!(tokens > 0, "it has too few tokens to time");
+        ensure!(tokens > 0, "`{name}` has too few tokens to time");
         let per_step = |total: f64| (!steps.is_empty()).then(|| total / steps.len() as f64);
         let bytes = self.footprint.read_per_step as f64 * steps.len() as f64
             + self.footprint.read_per_token as f64 * total(|it| it.context as f64);
