@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Times terminator-llm beside llama.cpp on the same weights, and prints a Markdown table.
 
-Each round of a row runs ours, then llama.cpp with each of its settings. A figure is the median
-round, with the slowest and the fastest, and llama.cpp's are those of its best setting.
-Speculation is off. Keep the machine idle.
+A round goes through all the rows, so that a slow spell of the machine does not fill one of them.
+Each runs ours, then llama.cpp with each of its settings. A figure is the median round, with the
+slowest and the fastest, and llama.cpp's are those of its best setting. Speculation is off. Keep
+the machine idle.
 """
 
 import argparse
@@ -99,15 +100,16 @@ def summary(rounds: list[float]) -> str:
     return f"{median(rounds):.1f} ({min(rounds):.1f} to {max(rounds):.1f})"
 
 
-def compare(args: argparse.Namespace, name: str) -> str:
+def time_round(args: argparse.Namespace, name: str, rounds: dict[str, list[float]]) -> None:
     runners: dict[str, Callable[[], float]] = {"ours": partial(ours, args, ROWS[name])}
     for setting in args.llama_setting or LLAMA_SETTINGS:
         runners[setting] = partial(theirs, args, ROWS[name], setting)
-    rounds: dict[str, list[float]] = {runner: [] for runner in runners}
-    for _ in range(args.rounds):
-        for runner, run in runners.items():
-            rounds[runner].append(run())
-            print(f"{name}, {runner}: {rounds[runner][-1]:.1f} tok/s", file=sys.stderr)
+    for runner, run in runners.items():
+        rounds.setdefault(runner, []).append(run())
+        print(f"{name}, {runner}: {rounds[runner][-1]:.1f} tok/s", file=sys.stderr)
+
+
+def compare(name: str, rounds: dict[str, list[float]]) -> str:
     our_rounds = rounds.pop("ours")
     best, their_rounds = max(rounds.items(), key=lambda item: median(item[1]))
     ratio = median(our_rounds) / median(their_rounds)
@@ -127,7 +129,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     args = parser.parse_args()
-    lines = [compare(args, name) for name in args.rows]
+    rows: dict[str, dict[str, list[float]]] = {name: {} for name in args.rows}
+    for _ in range(args.rounds):
+        for name, rounds in rows.items():
+            time_round(args, name, rounds)
+    lines = [compare(name, rounds) for name, rounds in rows.items()]
     print("| Row | Ours, tok/s | llama.cpp, tok/s | Its setting | Ratio |\n|---|--:|--:|---|--:|")
     print("\n".join(lines))
 
