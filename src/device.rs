@@ -128,7 +128,7 @@ impl Device for Processor<'_> {
                 self.why
             ),
             memory: free.saturating_sub(OVERHEAD),
-            matrix_bytes: self.instructions().matrix_bytes(),
+            storage: self.instructions().storage(),
             // Other programs live in this memory too.
             cache_share: 0.5,
             step: StepSize {
@@ -186,7 +186,7 @@ mod cuda {
             Ok(Room {
                 device: self.name.clone(),
                 memory: allowed.min(memory.free as u64).saturating_sub(OVERHEAD),
-                matrix_bytes: terminator_cuda::matrix_bytes,
+                storage: terminator_cuda::STORAGE,
                 cache_share: 1.0,
                 step: StepSize { sequences: 256, rows: 2048, cheap_rows: 16 },
             })

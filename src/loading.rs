@@ -122,7 +122,7 @@ impl Job for Load<'_> {
     fn on(self, device: impl Device) -> Result<Loaded> {
         let (Self { args, package }, room) = (self, device.room()?);
         let (probe, precision) = (package.probe.as_ref(), args.precision());
-        let footprint = |config| Footprint::new(config, probe, precision, room.matrix_bytes);
+        let footprint = |config| Footprint::new(config, probe, precision, room.storage);
         // A model that cannot fit is refused before it is downloaded.
         args.sizes.fit(&package.config, footprint(&package.config), &room)?;
         let geometry = &package.config.geometry;

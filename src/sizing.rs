@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use terminator_model::{Config, Footprint, MatrixBytes};
+use terminator_model::{Config, Footprint};
+use terminator_ops::Storage;
 use terminator_step::{Limits, PAGE_TOKENS, STASH_ROWS};
 
 use crate::values::up_to;
@@ -40,7 +41,7 @@ pub struct Room {
     pub device: String,
     /// Bytes for the weights, a step's buffers and the KV cache.
     pub memory: u64,
-    pub matrix_bytes: MatrixBytes,
+    pub storage: Storage,
     /// How much of what the weights leave the cache takes by default. It takes more to hold one context.
     pub cache_share: f64,
     pub step: StepSize,
@@ -157,11 +158,11 @@ mod tests {
         });
         let config = Config::parse(&json, &Default::default())?;
         let probe = terminator_model::ProbeFile::random(&config);
-        let (precision, matrix_bytes) = (Precision::Bf16, terminator_cuda::matrix_bytes);
-        let footprint = Footprint::new(&config, Some(&probe), precision, matrix_bytes);
+        let (precision, storage) = (Precision::Bf16, terminator_cuda::STORAGE);
+        let footprint = Footprint::new(&config, Some(&probe), precision, storage);
         let step = StepSize { sequences: 256, rows: 2048, cheap_rows: 16 };
         let memory = (gigabytes * 1e9) as u64;
-        let room = Room { device: "a card".into(), memory, matrix_bytes, cache_share, step };
+        let room = Room { device: "a card".into(), memory, storage, cache_share, step };
         let limits = sizes.fit(&config, footprint, &room)?;
         let tokens = limits.pages * PAGE_TOKENS;
         let logits = (limits.outputs * limits.vocabulary * size_of::<f32>()) as u64;

@@ -72,14 +72,14 @@ impl Job for Kernels<'_> {
         let backend = || device.backend(geometry, capacity);
         let mut stack = Stack::new(&backend()?, &self, self.args.depth + most_rows)?;
         let weights =
-            |rows, columns| (room.matrix_bytes)(rows, columns, self.args.model.precision());
+            |rows, columns| (room.storage.matrix)(rows, columns, self.args.model.precision());
 
         let mut table = Vec::new();
         for &rows in &self.args.rows {
             let overhead = stack.time(&backend()?, None, self.args.depth, rows)?;
             for (operation, bytes) in [
                 (Qkv, weights(geometry.qkv_width(), geometry.hidden)),
-                (Attend, 4 * geometry.kv_width() * (self.args.depth + rows)),
+                (Attend, (room.storage.cache)(geometry) * (self.args.depth + rows)),
                 (Output, weights(geometry.hidden, geometry.query_width())),
                 (Swiglu, weights(2 * geometry.intermediate, geometry.hidden)),
                 (Down, weights(geometry.hidden, geometry.intermediate)),

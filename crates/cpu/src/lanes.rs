@@ -32,10 +32,10 @@ pub fn widen(value: bf16) -> f32 {
     f32::from_bits(u32::from(value.to_bits()) << 16)
 }
 
-/// The nearest integer to a `value` that fits.
+/// The nearest integer to a `value` of at most 2²².
 #[inline(always)]
-pub fn round_to_byte(value: f32) -> i8 {
-    (value + ROUNDER).to_bits() as i8
+pub fn round(value: f32) -> i32 {
+    (value + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
 }
 
 /// For `x <= 0`, to 3e-7. It is zero below -60, which keeps subnormal numbers out of products.

@@ -19,12 +19,12 @@ mod simd;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
-use terminator_ops::{Backend, Batch, Geometry, MatrixSource, Precision, Qkv};
+use terminator_ops::{Backend, Batch, Geometry, MatrixSource, Precision, Qkv, Storage};
 use terminator_step::{Draw, STASH_ROWS, Sample};
 
 use attention::{Attention, Cache};
 use machine::Machine;
-use matrix::Matrix;
+use matrix::{Matrix, matrix_bytes};
 use memory::{Memory, Spares};
 use plan::Plan;
 use pool::Pool;
@@ -77,6 +77,13 @@ impl Cpu {
 
     fn norm_and_project(&self, x: &Rows, norm: &[f32], weights: &Matrix) -> Result<Rows> {
         weights.apply(&self.machine, &self.normed(x, norm, x.count, |row| row)?, None)
+    }
+}
+
+impl InstructionSet {
+    pub fn storage(self) -> Storage {
+        let matrix = if self.unpacks() { matrix_bytes::<true> } else { matrix_bytes::<false> };
+        Storage { matrix, cache: attention::cache_bytes }
     }
 }
 

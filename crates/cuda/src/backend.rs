@@ -43,7 +43,7 @@ impl Backend for Cuda {
     }
 
     fn cache(&self, pages: usize) -> Result<Buffer> {
-        Buffer::new(&self.device, pages * PAGE_TOKENS * 2 * self.geometry.kv_width() * 2)
+        Buffer::new(&self.device, pages * PAGE_TOKENS * (crate::STORAGE.cache)(&self.geometry))
     }
 
     fn stash(&self, sequences: usize) -> Result<Matrix> {

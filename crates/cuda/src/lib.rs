@@ -21,16 +21,20 @@ pub use device::Device;
 pub use driver::{Gpu, Memory};
 #[cfg(feature = "emulator")]
 pub use emulator::Emulator;
-pub use matrix::matrix_bytes;
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use anyhow::{Result, ensure};
-use terminator_ops::{Capacity, Geometry, Pass};
+use terminator_ops::{Capacity, Geometry, Pass, Storage};
 
 use device::{Address, Buffer, Command, Graph};
 use kernels::{SLAB, TILE};
 use workspace::Workspace;
+
+pub const STORAGE: Storage = Storage {
+    matrix: matrix::matrix_bytes,
+    cache: |geometry| 2 * geometry.kv_width() * size_of::<half::bf16>(),
+};
 
 pub struct Cuda {
     device: Arc<dyn Device>,

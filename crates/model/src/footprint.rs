@@ -1,13 +1,8 @@
 //! How many bytes a model holds and reads, known before any weight is loaded.
 
-use terminator_ops::Precision;
+use terminator_ops::{Precision, Storage};
 
 use crate::{Config, ProbeFile};
-
-const BF16_BYTES: u64 = 2;
-
-/// What a backend takes for a matrix of so many rows and columns.
-pub type MatrixBytes = fn(usize, usize, Precision) -> usize;
 
 /// Norms are left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,11 +22,11 @@ impl Footprint {
         config: &Config,
         probe: Option<&ProbeFile>,
         precision: Precision,
-        matrix_bytes: MatrixBytes,
+        storage: Storage,
     ) -> Self {
         let geometry = &config.geometry;
         let (hidden, intermediate) = (geometry.hidden, geometry.intermediate);
-        let matrix = |rows, columns, precision| matrix_bytes(rows, columns, precision) as u64;
+        let matrix = |rows, columns, precision| (storage.matrix)(rows, columns, precision) as u64;
         let table = |precision| matrix(config.vocabulary, hidden, precision);
         let layer = |precision| {
             matrix(geometry.qkv_width(), hidden, precision)
@@ -39,7 +34,7 @@ impl Footprint {
                 + matrix(2 * intermediate, hidden, precision)
                 + matrix(hidden, intermediate, precision)
         };
-        let layer_cache = 2 * geometry.kv_width() as u64 * BF16_BYTES;
+        let layer_cache = (storage.cache)(geometry) as u64;
 
         let read_per_step = config.layers as u64 * layer(precision) + table(precision);
         let read_per_token = config.layers as u64 * layer_cache;

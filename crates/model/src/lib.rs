@@ -18,7 +18,7 @@ mod weights;
 
 pub use config::Config;
 pub use files::{Blob, Files};
-pub use footprint::{Footprint, MatrixBytes};
+pub use footprint::Footprint;
 pub use generation::Generation;
 pub use model::{Decoder, Model};
 pub use package::{Overrides, Package};

@@ -14,15 +14,15 @@ pub use batch::{Batch, Capacity, Pass, Row};
 pub use geometry::{Geometry, QueryScale, Rope};
 pub use layer::{Layer, Qkv};
 pub use portable::{Portable, Slots};
-pub use weights::{MatrixSource, Precision, Values};
+pub use weights::{MatrixSource, Precision, Storage, Values};
 
 use anyhow::Result;
 use terminator_step::{Draw, Sample};
 
 /// One model's operations on one device, made for that model's [`Geometry`].
 ///
-/// Products accumulate in f32. A backend may round activations and the cache to bf16, never to f16:
-/// the probe's activations pass 65,504.
+/// Products accumulate in f32. A backend may round activations and the cache about as finely as bf16
+/// does, and never to f16: the probe's activations pass 65,504.
 pub trait Backend: Send + 'static {
     /// Weights `[outputs, inputs]`.
     type Matrix: Send;

@@ -4,12 +4,23 @@ use anyhow::Result;
 use half::bf16;
 use terminator_step::mix;
 
+use crate::Geometry;
+
 /// How a backend stores a matrix. The 8-bit forms are made at load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     Bf16,
     Int8,
     Fp8,
+}
+
+/// The bytes that a backend takes, known before anything is loaded.
+#[derive(Clone, Copy)]
+pub struct Storage {
+    /// For a matrix of so many rows and columns.
+    pub matrix: fn(usize, usize, Precision) -> usize,
+    /// For one token in one layer's cache.
+    pub cache: fn(&Geometry) -> usize,
 }
 
 /// A matrix that is read a few rows at a time, so that loading needs no second copy of it.

@@ -1,32 +1,32 @@
-//! One layer's keys and values in bf16, laid out as the weights of attention's two products.
+//! One layer's keys and values, laid out as the weights of attention's two products.
 //!
-//! For each page and KV head, with `head_dim` padded to whole panels:
+//! For each page and KV head, with `head_dim` padded to whole panels, and before [`Slab`] packs them:
 //! - keys `[head_dim / 2, 16 tokens, 2 dimensions]`: a line scores one pair of dimensions for the page;
-//! - values `[head_dim / 32, 8 pairs of tokens, 32 dimensions, 2 tokens]`.
+//! - values `[head_dim / 32, 8 pairs of tokens, 32 dimensions, 2 tokens]`;
+//! - scales `[16 tokens, key and value]`.
 //!
 //! Every value is finite, so that a stale or future token drops out with a weight of zero.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
-use bytemuck::cast_mut;
+use bytemuck::{cast, cast_mut, cast_slice, cast_slice_mut};
 use half::bf16;
 use terminator_ops::Geometry;
 use terminator_step::{PAGE_TOKENS, Page};
 
-use crate::lanes;
+use super::slab::{self, Slab};
 use crate::memory::{Disjoint, Memory};
-use crate::simd::{PANEL, Pairs};
+use crate::simd::{LINE, PANEL, Pairs};
 
 const _: () = assert!(PAGE_TOKENS * 2 == PANEL);
 
 /// More would be faster to read, but a model's first token would touch more than a huge page a layer.
 const SHELF_PAGES: usize = 32;
 
-/// [`PANEL`] dimensions of a page's keys, or of its values.
-pub type Slab = [Pairs; PAGE_TOKENS];
-
 /// Address space for every page; memory only for those that have been written.
 pub struct Cache {
-    slabs: Memory,
+    lines: Memory,
     pub(crate) pages: usize,
     layout: Layout,
 }
@@ -34,59 +34,86 @@ pub struct Cache {
 #[derive(Clone, Copy)]
 struct Layout {
     kv_heads: usize,
-    /// Slabs in one head's keys.
-    depth: usize,
+    /// In one head's keys of one page, and in its values.
+    part_lines: usize,
 }
 
 #[derive(Clone, Copy)]
 pub enum Part {
+    Scales,
     Keys,
     Values,
 }
 
 impl Layout {
-    /// `[shelf, head, part, page of the shelf, depth]`: consecutive pages are read as one stream.
-    #[inline(always)]
-    fn first_slab(self, page: usize, head: usize, part: Part) -> usize {
-        let run = (page / SHELF_PAGES * self.kv_heads + head) * 2 + part as usize;
-        (run * SHELF_PAGES + page % SHELF_PAGES) * self.depth
+    fn new(geometry: &Geometry) -> Self {
+        let part_lines = geometry.head_dim.div_ceil(PANEL) * size_of::<Slab>() / LINE;
+        Self { kv_heads: geometry.kv_heads, part_lines }
     }
+
+    /// In one head of one page.
+    #[inline(always)]
+    fn head_lines(self) -> usize {
+        1 + 2 * self.part_lines
+    }
+
+    /// `[shelf, head, part, page of the shelf, line]`: consecutive pages are read as one stream.
+    #[inline(always)]
+    fn lines(self, page: usize, head: usize, part: Part) -> Range<usize> {
+        let (before, len) = match part {
+            Part::Scales => (0, 1),
+            Part::Keys => (1, self.part_lines),
+            Part::Values => (1 + self.part_lines, self.part_lines),
+        };
+        let run = (page / SHELF_PAGES * self.kv_heads + head) * self.head_lines() + before;
+        let first = run * SHELF_PAGES + page % SHELF_PAGES * len;
+        first..first + len
+    }
+}
+
+/// The memory of one token in one layer's cache.
+pub fn cache_bytes(geometry: &Geometry) -> usize {
+    geometry.kv_heads * Layout::new(geometry).head_lines() * LINE / PAGE_TOKENS
 }
 
 impl Cache {
     pub(crate) fn new(geometry: &Geometry, pages: usize) -> Result<Self> {
-        let layout =
-            Layout { kv_heads: geometry.kv_heads, depth: geometry.head_dim.div_ceil(PANEL) };
-        let shelf = SHELF_PAGES * layout.kv_heads * 2 * layout.depth;
-        let slabs = pages.div_ceil(SHELF_PAGES).checked_mul(shelf);
-        let slabs = slabs.context("the KV cache is too large")?;
-        Ok(Self { slabs: Memory::new::<Slab>(slabs)?, pages, layout })
+        let layout = Layout::new(geometry);
+        let shelf = SHELF_PAGES * layout.kv_heads * layout.head_lines();
+        let lines = pages.div_ceil(SHELF_PAGES).checked_mul(shelf);
+        let lines = lines.context("the KV cache is too large")?;
+        Ok(Self { lines: Memory::new::<Pairs>(lines)?, pages, layout })
     }
 
     pub(super) fn reader(&self) -> Reader<'_> {
-        Reader { slabs: self.slabs.view(), layout: self.layout }
+        Reader { lines: self.lines.view(), layout: self.layout }
     }
 
     pub(super) fn writer(&mut self) -> Writer<'_> {
-        Writer { slabs: Disjoint::new(self.slabs.view_mut()), layout: self.layout }
+        Writer { lines: Disjoint::new(self.lines.view_mut()), layout: self.layout }
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    slabs: &'a [Slab],
+    lines: &'a [Pairs],
     layout: Layout,
 }
 
 impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn slabs(self, page: Page, head: usize, part: Part) -> &'a [Slab] {
-        &self.slabs[self.layout.first_slab(page as usize, head, part)..][..self.layout.depth]
+        cast_slice(&self.lines[self.layout.lines(page as usize, head, part)])
+    }
+
+    #[inline(always)]
+    pub fn scales(self, page: Page, head: usize) -> &'a Pairs {
+        &self.lines[self.layout.lines(page as usize, head, Part::Scales).start]
     }
 }
 
 pub struct Writer<'a> {
-    slabs: Disjoint<'a, Slab>,
+    lines: Disjoint<'a, Pairs>,
     layout: Layout,
 }
 
@@ -95,16 +122,18 @@ impl<'a> Writer<'a> {
     /// No other thread may have this head of this page.
     #[inline(always)]
     pub unsafe fn page(&self, page: usize, head: usize) -> PageMut<'a> {
-        let slabs = |part| {
-            let first = self.layout.first_slab(page, head, part);
-            unsafe { self.slabs.part(first..first + self.layout.depth) }
-        };
-        PageMut { keys: slabs(Part::Keys), values: slabs(Part::Values) }
+        let lines = |part| unsafe { self.lines.part(self.layout.lines(page, head, part)) };
+        PageMut {
+            scales: &mut lines(Part::Scales)[0],
+            keys: cast_slice_mut(lines(Part::Keys)),
+            values: cast_slice_mut(lines(Part::Values)),
+        }
     }
 }
 
 /// One KV head of one page.
 pub struct PageMut<'a> {
+    scales: &'a mut Pairs,
     keys: &'a mut [Slab],
     values: &'a mut [Slab],
 }
@@ -112,31 +141,29 @@ pub struct PageMut<'a> {
 impl PageMut<'_> {
     /// A value that is not finite is stored as a key that is not, which spoils the same results.
     #[inline(always)]
-    pub fn write(&mut self, token: usize, key: &mut [f32], value: &mut [f32]) {
-        if !lanes::narrow(lanes::magnitude(value)).is_finite() {
-            key.fill(f32::NAN);
-            value.fill(0.0);
-        }
+    pub fn write(&mut self, token: usize, key: &[f32], value: &[f32]) {
+        let scales @ [key_scale, value_scale] = [slab::scale_of(key), slab::scale_of(value)];
+        let is_finite = key_scale.is_finite() && value_scale.is_finite();
+        self.scales.0[token] = if is_finite { scales } else { [bf16::NAN, bf16::ZERO] };
+
         for (slab, key) in self.keys.iter_mut().zip(key.chunks(PANEL)) {
-            for (line, pair) in slab.iter_mut().zip(narrow_panel(key).as_chunks().0) {
-                line.0[token] = *pair;
+            let pairs: [[u32; 4]; 4] = cast(slab::scaled(key, key_scale));
+            for (quartet, pairs) in slab.iter_mut().zip(pairs) {
+                quartet.set_pairs(token, pairs);
             }
         }
-        let shift = token % 2 * 16;
         for (slab, value) in self.values.iter_mut().zip(value.chunks(PANEL)) {
-            let pairs: &mut [u32; PANEL] = cast_mut(&mut slab.as_chunks_mut::<2>().0[token / 2]);
-            for (pair, number) in pairs.iter_mut().zip(narrow_panel(value)) {
+            let quartet = &mut slab[token / 4];
+            let mut lines = [quartet.line(0), quartet.line(1), quartet.line(2), quartet.line(3)];
+            let pairs = &mut cast_mut::<_, [[u32; PANEL]; 2]>(&mut lines)[token / 2 % 2];
+            let shift = token % 2 * 16;
+            for (pair, number) in pairs.iter_mut().zip(slab::scaled(value, value_scale)) {
                 *pair = *pair & !(0xffff << shift) | u32::from(number.to_bits()) << shift;
             }
+            let [a, b, c, d]: [[u32; PANEL / 2]; 4] = cast(lines);
+            for lane in 0..PANEL / 2 {
+                quartet.set_pairs(lane, [a[lane], b[lane], c[lane], d[lane]]);
+            }
         }
     }
-}
-
-#[inline(always)]
-fn narrow_panel(values: &[f32]) -> [bf16; PANEL] {
-    let mut numbers = [bf16::ZERO; PANEL];
-    for (number, value) in numbers.iter_mut().zip(lanes::padded::<_, PANEL>(values)) {
-        *number = lanes::narrow(value);
-    }
-    numbers
 }

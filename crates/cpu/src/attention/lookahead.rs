@@ -2,7 +2,8 @@
 
 use std::ptr::null;
 
-use super::cache::{Part, Reader, Slab};
+use super::cache::{Part, Reader};
+use super::slab::Slab;
 use super::span::Span;
 use crate::simd::Prefetch;
 

@@ -8,6 +8,7 @@ mod cache;
 mod heads;
 mod lookahead;
 mod schedule;
+mod slab;
 mod span;
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ use crate::matrix::even_share;
 use crate::memory::Disjoint;
 use crate::rows::Rows;
 use crate::simd::{self, PANEL, Simd, with_rows};
-pub use cache::Cache;
+pub use cache::{Cache, cache_bytes};
 pub use heads::prepare;
 use lookahead::Lookahead;
 use schedule::Block;

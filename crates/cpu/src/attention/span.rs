@@ -6,7 +6,7 @@ use terminator_step::{PAGE_TOKENS, Page};
 use super::cache::{Part, Reader};
 use super::lookahead::Lookahead;
 use crate::lanes;
-use crate::simd::{PANEL, Simd, rolled};
+use crate::simd::{PANEL, Prefetch, Simd, rolled};
 
 /// Spans start at multiples of this, so a query's result never depends on how work was shared out.
 pub const SPAN_TOKENS: usize = 256;
@@ -70,16 +70,20 @@ impl Pass<'_> {
         let (tokens, len) = (visible[ROWS - 1].next_multiple_of(PANEL), partials.len() / ROWS);
         let mut scores = [[0.0; SPAN_TOKENS]; ROWS];
         self.score(simd, queries.as_chunks().0, pages, &mut scores);
+        let [key_scales, value_scales] = self.scales(pages);
 
         let mut weights = [[S::Input::zeroed(); SPAN_TOKENS]; ROWS];
         partials.fill(0.0);
         for (row, partial) in partials.chunks_exact_mut(len).enumerate() {
             let scores = &mut scores[row][..tokens];
+            scores.iter_mut().zip(&key_scales).for_each(|(score, scale)| *score *= scale);
             scores[visible[row]..].fill(f32::NEG_INFINITY);
             let highest = lanes::highest(scores);
             let mut totals = [0.0; PANEL];
             let weights = weights[row].as_chunks_mut::<PANEL>().0;
-            for (scores, weights) in scores.as_chunks::<PANEL>().0.iter().zip(weights) {
+            let scores =
+                scores.as_chunks::<PANEL>().0.iter().zip(value_scales.as_chunks::<PANEL>().0);
+            for ((scores, scales), weights) in scores.zip(weights) {
                 // Keeps memory busy, and in all asks for about what the L1 cache has room for.
                 self.ahead.during(
                     #[inline(always)]
@@ -88,7 +92,7 @@ impl Pass<'_> {
                 for lane in 0..PANEL {
                     let weight =
                         lanes::exp_by((scores[lane] - highest) * self.scale, S::multiply_add);
-                    weights[lane] = S::input(weight);
+                    weights[lane] = S::input(weight * scales[lane]);
                     totals[lane] += weight;
                 }
             }
@@ -96,6 +100,21 @@ impl Pass<'_> {
             partial[len - PARTIAL_TAIL + 1] = highest * self.scale;
         }
         self.mix(simd, &weights, pages, partials);
+    }
+
+    /// Those of each token's key, and of its value.
+    #[inline(always)]
+    fn scales(&self, pages: &[Page]) -> [[f32; SPAN_TOKENS]; 2] {
+        let mut scales = [[0.0; SPAN_TOKENS]; 2];
+        for (index, &page) in (0..SPAN_TOKENS / PAGE_TOKENS).zip(pages) {
+            let line: &[u32; PAGE_TOKENS] =
+                bytemuck::cast_ref(self.cache.scales(page, self.span.head));
+            for (token, pair) in (index * PAGE_TOKENS..).zip(line) {
+                scales[0][token] = f32::from_bits(pair << 16);
+                scales[1][token] = f32::from_bits(pair & 0xffff_0000);
+            }
+        }
+        scales
     }
 
     #[inline(always)]
@@ -109,15 +128,25 @@ impl Pass<'_> {
         for (index, pair) in pages.chunks(2).enumerate() {
             let low = self.cache.slabs(pair[0], self.span.head, Part::Keys);
             let high = self.cache.slabs(pair[pair.len() - 1], self.span.head, Part::Keys);
+            for &page in pair {
+                Prefetch::new(self.cache.scales(page, self.span.head), 1).line();
+            }
             let mut sums = [simd.zeros(); ROWS];
             for ((low, high), queries) in low.iter().zip(high).zip(queries) {
                 self.ahead.during(
                     #[inline(always)]
                     |prefetch| {
-                        for pair in rolled::<{ PANEL / 2 }>() {
-                            prefetch.two_lines();
-                            let inputs = queries.each_ref().map(|query| &query.as_chunks().0[pair]);
-                            simd.add_pairs(&mut sums, [&low[pair], &high[pair]], inputs);
+                        for quartet in rolled::<4>() {
+                            for line in 0..4 {
+                                if line < 3 {
+                                    prefetch.two_lines();
+                                }
+                                let keys = [low[quartet].line(line), high[quartet].line(line)];
+                                let pair = 4 * quartet + line;
+                                let inputs =
+                                    queries.each_ref().map(|query| &query.as_chunks().0[pair]);
+                                simd.add_pairs(&mut sums, keys.each_ref(), inputs);
+                            }
                         }
                     },
                 );
@@ -149,12 +178,18 @@ impl Pass<'_> {
                     self.ahead.during(
                         #[inline(always)]
                         |prefetch| {
-                            for pair in rolled::<{ PAGE_TOKENS / 2 }>() {
-                                let [low, high] = &values.as_chunks().0[pair];
-                                prefetch.two_lines();
-                                let pair = index * (PAGE_TOKENS / 2) + pair;
-                                let inputs = weights.each_ref().map(|row| &row.as_chunks().0[pair]);
-                                simd.add_pairs(&mut sums, [low, high], inputs);
+                            for quartet in rolled::<4>() {
+                                prefetch.three_lines();
+                                for half in rolled::<2>() {
+                                    let values = [
+                                        values[quartet].line(2 * half),
+                                        values[quartet].line(2 * half + 1),
+                                    ];
+                                    let pair = index * (PAGE_TOKENS / 2) + 2 * quartet + half;
+                                    let inputs =
+                                        weights.each_ref().map(|row| &row.as_chunks().0[pair]);
+                                    simd.add_pairs(&mut sums, values.each_ref(), inputs);
+                                }
                             }
                         },
                     );

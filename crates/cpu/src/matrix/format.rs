@@ -3,7 +3,6 @@
 use terminator_ops::Precision;
 
 use super::tile::DEPTH;
-use crate::InstructionSet;
 use crate::simd::PANEL;
 
 #[derive(Clone, Copy)]
@@ -45,13 +44,12 @@ impl Format {
     }
 }
 
-impl InstructionSet {
-    /// The memory of a matrix of so many rows and columns, but for its rare spills.
-    pub fn matrix_bytes(self) -> fn(usize, usize, Precision) -> usize {
-        fn bytes<const UNPACKS: bool>(rows: usize, columns: usize, precision: Precision) -> usize {
-            let tile = with_tile!(Format::new(precision, UNPACKS), T => size_of::<T>());
-            rows.div_ceil(PANEL) * columns.div_ceil(DEPTH) * tile
-        }
-        if self.unpacks() { bytes::<true> } else { bytes::<false> }
-    }
+/// The memory of a matrix, but for its rare spills.
+pub fn matrix_bytes<const UNPACKS: bool>(
+    rows: usize,
+    columns: usize,
+    precision: Precision,
+) -> usize {
+    let tile = with_tile!(Format::new(precision, UNPACKS), T => size_of::<T>());
+    rows.div_ceil(PANEL) * columns.div_ceil(DEPTH) * tile
 }

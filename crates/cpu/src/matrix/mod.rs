@@ -22,6 +22,7 @@ use crate::machine::Machine;
 use crate::memory::{Disjoint, Memory};
 use crate::rows::Rows;
 use crate::simd::{PANEL, with_simd};
+pub use format::matrix_bytes;
 use format::{Format, with_tile};
 use product::Product;
 pub(crate) use product::even_share;

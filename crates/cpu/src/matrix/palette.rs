@@ -10,7 +10,7 @@ use half::bf16;
 
 use super::tile::{DEPTH, HALF, Spill, Tile};
 use crate::lanes;
-use crate::simd::{self, LINE, PANEL, Pairs, Portable, Prefetch, Simd};
+use crate::simd::{self, LINE, PANEL, Pairs, Prefetch, Simd};
 
 const QUADS: usize = DEPTH / 4;
 /// No palette starts like this.
@@ -34,11 +34,16 @@ struct Quad {
 }
 
 impl PaletteTile {
+    #[inline(always)]
+    fn spill<'a>(&self, spills: &'a [Spill]) -> Option<&'a Spill> {
+        let [mark, index]: [u64; 2] = cast(self.palette);
+        (mark == SPILLS).then(|| &spills[index as usize])
+    }
+
     /// Calls `visit(pair, weights)` for each pair of inputs in turn.
     #[inline(always)]
     fn unpack<S: Simd>(&self, simd: S, spills: &[Spill], mut visit: impl FnMut(usize, [Pairs; 2])) {
-        let [mark, index]: [u64; 2] = cast(self.palette);
-        let spill = (mark == SPILLS).then(|| &spills[index as usize]);
+        let spill = self.spill(spills);
         for quad in simd::rolled::<QUADS>() {
             let Quad { codes, lows } = &self.quads[quad];
             let highs = match spill {
@@ -51,15 +56,19 @@ impl PaletteTile {
     }
 }
 
+/// Where an output's pair lies among a quad's bytes. The two lines take four outputs in turn.
+#[inline(always)]
+fn place(output: usize) -> usize {
+    output % HALF / 4 * 8 + output / HALF * 4 + output % 4
+}
+
 /// The low bytes and the high ones, each as `[quad, pair, byte]`.
 #[inline(always)]
 fn split(weights: &[[bf16; DEPTH]; PANEL]) -> [[[[u8; LINE]; 2]; QUADS]; 2] {
     let mut pairs = [[[bf16::ZERO; 2]; PANEL]; DEPTH / 2];
     for (output, weights) in weights.iter().enumerate() {
-        // The two lines take four outputs in turn.
-        let place = output % HALF / 4 * 8 + output / HALF * 4 + output % 4;
         for (pairs, &pair) in pairs.iter_mut().zip(weights.as_chunks().0) {
-            pairs[place] = pair;
+            pairs[place(output)] = pair;
         }
     }
     let mut bytes = [[[[0; LINE]; 2]; QUADS]; 2];
@@ -111,16 +120,21 @@ impl Tile for PaletteTile {
     }
 
     fn weights(&self, output: usize, spills: &[Spill]) -> [f32; DEPTH] {
-        let mut weights = [[0.0; 2]; DEPTH / 2];
-        self.unpack(Portable, spills, |pair, lines| {
-            weights[pair] = lines[output / HALF].0[output % HALF].map(lanes::widen);
-        });
-        cast(weights)
+        let spill = self.spill(spills);
+        std::array::from_fn(|input| {
+            let (quad, pair, at) = (input / 4, input / 2 % 2, 2 * place(output) + input % 2);
+            let Quad { codes, lows } = &self.quads[quad];
+            let high = match spill {
+                None => self.palette[usize::from(codes[at] >> (4 * pair) & 15)],
+                Some(spill) => [codes, &spill[quad]][pair][at],
+            };
+            lanes::widen(bf16::from_le_bytes([lows[pair][at], high]))
+        })
     }
 
     #[inline(always)]
-    fn inputs<S: Simd>(values: &[f32; DEPTH]) -> Self::Inputs<S> {
-        simd::inputs::<S, DEPTH>(values)
+    fn set_inputs<S: Simd>(inputs: &mut Self::Inputs<S>, values: &[f32; DEPTH]) {
+        *inputs = simd::inputs::<S, DEPTH>(values);
     }
 
     #[inline(always)]
@@ -174,6 +188,10 @@ mod tests {
             let tile = PaletteTile::new(&weights, &spills);
             let spills = spills.lock().unwrap();
             assert_eq!(spills.len() - before, usize::from(different > 16));
+            for (output, weights) in weights.iter().enumerate() {
+                let row = tile.weights(output, &spills).map(f32::to_bits);
+                assert_eq!(row, weights.map(|weight| u32::from(weight.to_bits()) << 16));
+            }
             for set in InstructionSet::available() {
                 let mut unpacked = [[bf16::ZERO; DEPTH]; PANEL];
                 with_simd!(set, simd => tile.unpack(simd, &spills, |pair, lines| {

@@ -35,8 +35,8 @@ impl Tile for PlainTile {
     }
 
     #[inline(always)]
-    fn inputs<S: Simd>(values: &[f32; DEPTH]) -> Self::Inputs<S> {
-        simd::inputs::<S, DEPTH>(values)
+    fn set_inputs<S: Simd>(inputs: &mut Self::Inputs<S>, values: &[f32; DEPTH]) {
+        *inputs = simd::inputs::<S, DEPTH>(values);
     }
 
     #[inline(always)]

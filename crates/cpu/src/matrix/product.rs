@@ -81,7 +81,7 @@ fn pack_band<S: Simd, T: Tile>(x: &Rows, first_row: usize, inputs: &mut [T::Inpu
     for row in 0..rows {
         let values = x.padded(first_row + row).as_chunks().0;
         for (inputs, values) in inputs.chunks_exact_mut(rows).zip(values) {
-            inputs[row] = T::inputs::<S>(values);
+            T::set_inputs::<S>(&mut inputs[row], values);
         }
     }
 }

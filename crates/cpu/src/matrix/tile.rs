@@ -21,7 +21,8 @@ pub trait Tile: Pod + Send + Sync {
 
     fn new(weights: &[[bf16; DEPTH]; PANEL], spills: &Mutex<Vec<Spill>>) -> Self;
     fn weights(&self, output: usize, spills: &[Spill]) -> [f32; DEPTH];
-    fn inputs<S: Simd>(values: &[f32; DEPTH]) -> Self::Inputs<S>;
+    /// In place: the compiler would put a returned value together byte by byte.
+    fn set_inputs<S: Simd>(inputs: &mut Self::Inputs<S>, values: &[f32; DEPTH]);
 
     /// Adds this tile's share to each row's sums, and asks `prefetch` for as many lines as it has.
     fn accumulate<S: Simd, const ROWS: usize>(

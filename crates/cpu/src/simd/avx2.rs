@@ -141,11 +141,16 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn add_scaled(self, sums: &mut Self::Sums, counts: Self::Counts, scales: &Pairs, scale: f32) {
+    fn add_scaled(
+        self,
+        sums: &mut Self::Sums,
+        counts: Self::Counts,
+        scales: Self::Sums,
+        scale: f32,
+    ) {
         for part in 0..4 {
             unsafe {
-                let scales = self.widen(scales, part % 2, part / 2);
-                let scale = _mm256_mul_ps(scales, _mm256_set1_ps(scale));
+                let scale = _mm256_mul_ps(scales[part], _mm256_set1_ps(scale));
                 sums[part] = _mm256_fmadd_ps(_mm256_cvtepi32_ps(counts[part]), scale, sums[part]);
             }
         }

@@ -121,13 +121,16 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn add_scaled(self, sums: &mut Self::Sums, counts: Self::Counts, scales: &Pairs, scale: f32) {
-        unsafe {
-            let pairs = transmute::<Pairs, __m512i>(*scales);
-            let high = _mm512_and_si512(pairs, _mm512_set1_epi32(-0x10000));
-            let scales = [_mm512_slli_epi32::<16>(pairs), high];
-            for half in 0..2 {
-                let scale = _mm512_mul_ps(_mm512_castsi512_ps(scales[half]), _mm512_set1_ps(scale));
+    fn add_scaled(
+        self,
+        sums: &mut Self::Sums,
+        counts: Self::Counts,
+        scales: Self::Sums,
+        scale: f32,
+    ) {
+        for half in 0..2 {
+            unsafe {
+                let scale = _mm512_mul_ps(scales[half], _mm512_set1_ps(scale));
                 sums[half] = _mm512_fmadd_ps(_mm512_cvtepi32_ps(counts[half]), scale, sums[half]);
             }
         }

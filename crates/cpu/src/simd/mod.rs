@@ -110,8 +110,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
         inputs: [&[i8; 4]; ROWS],
     );
 
-    /// `sums += counts * scales * scale`. Output `i` has `scales.0[i % 16][i / 16]`.
-    fn add_scaled(self, sums: &mut Self::Sums, counts: Self::Counts, scales: &Pairs, scale: f32);
+    /// `sums += counts * scales * scale`.
+    fn add_scaled(
+        self,
+        sums: &mut Self::Sums,
+        counts: Self::Counts,
+        scales: Self::Sums,
+        scale: f32,
+    );
 }
 
 #[inline(always)]

@@ -119,10 +119,16 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
-    fn add_scaled(self, sums: &mut Self::Sums, counts: Self::Counts, scales: &Pairs, scale: f32) {
+    fn add_scaled(
+        self,
+        sums: &mut Self::Sums,
+        counts: Self::Counts,
+        scales: Self::Sums,
+        scale: f32,
+    ) {
         for part in 0..8 {
             unsafe {
-                let scale = vmulq_n_f32(self.widen(scales, part % 4, part / 4), scale);
+                let scale = vmulq_n_f32(scales[part], scale);
                 sums[part] = vfmaq_f32(sums[part], vcvtq_f32_s32(counts[part]), scale);
             }
         }

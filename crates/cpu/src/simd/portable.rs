@@ -91,11 +91,16 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn add_scaled(self, sums: &mut Self::Sums, counts: Self::Counts, scales: &Pairs, scale: f32) {
-        let pairs: &[u32; PANEL / 2] = cast_ref(scales);
+    fn add_scaled(
+        self,
+        sums: &mut Self::Sums,
+        counts: Self::Counts,
+        scales: Self::Sums,
+        scale: f32,
+    ) {
         for half in 0..2 {
-            for ((sum, count), &pair) in sums[half].iter_mut().zip(counts[half]).zip(pairs) {
-                *sum = Self::multiply_add(count as f32, widen(pair, half) * scale, *sum);
+            for ((sum, count), own) in sums[half].iter_mut().zip(counts[half]).zip(scales[half]) {
+                *sum = Self::multiply_add(count as f32, own * scale, *sum);
             }
         }
     }

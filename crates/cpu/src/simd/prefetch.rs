@@ -45,4 +45,10 @@ impl Prefetch {
         self.line();
         self.line();
     }
+
+    #[inline(always)]
+    pub fn three_lines(&mut self) {
+        self.two_lines();
+        self.line();
+    }
 }

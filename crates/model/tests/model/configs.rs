@@ -81,16 +81,18 @@ fn what_the_layer_cannot_compute_is_refused_by_name() {
 #[test]
 fn the_footprint_of_qwen3_8b() {
     let config = qwen3(json!({})).unwrap();
-    let matrix_bytes = "portable".parse::<InstructionSet>().unwrap().matrix_bytes();
-    let bare = Footprint::new(&config, None, Precision::Bf16, matrix_bytes);
+    let storage = "portable".parse::<InstructionSet>().unwrap().storage();
+    let bare = Footprint::new(&config, None, Precision::Bf16, storage);
     assert_eq!(bare.weights, 2 * (8_190_735_360 - 308_224));
-    assert_eq!((bare.read_per_step / 1_000_000, bare.read_per_token), (15_136, 147_456));
+    // In bf16 a token's cache is 147,456 bytes. The CPU stores a head's 256 in 194.
+    let cache = 147_456 / 256 * 194;
+    assert_eq!((bare.read_per_step / 1_000_000, bare.read_per_token), (15_136, cache));
 
     let probe = ProbeFile::random(&config);
-    let probed = Footprint::new(&config, Some(&probe), Precision::Int8, matrix_bytes);
-    // The CPU stores 32 weights in 34 bytes, and pads the probe's one output to 32.
-    assert_eq!(probed.read_per_step, bare.read_per_step / 64 * 34);
+    let probed = Footprint::new(&config, Some(&probe), Precision::Int8, storage);
+    // The CPU stores 1,024 weights in 1,058 bytes, and pads the probe's one output to 32.
+    assert_eq!(probed.read_per_step, bare.read_per_step / 2048 * 1058);
     let (embedding, probe) = (2 * 151_936 * 4096, 2 * (192_942_080 + 31 * 4096));
     assert_eq!(probed.weights, probed.read_per_step + embedding + probe);
-    assert_eq!(probed.cache_per_token, 147_456 / 36 * 37);
+    assert_eq!(probed.cache_per_token, cache / 36 * 37);
 }

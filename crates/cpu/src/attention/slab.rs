@@ -1,0 +1,121 @@
+//! Keys and values in 12 bits each. Decoding a long context waits for memory, so it gains that quarter.
+//!
+//! A token's head is divided by a power of two that brings its largest number to between 1 and 2.
+//! Sixteen exponents then reach down to 2⁻¹⁵, and every number above that keeps all the bits of its
+//! bf16. One below it is raised to it, which errs 128 times less than rounding the largest may.
+
+use bytemuck::{Pod, Zeroable, cast};
+use half::bf16;
+
+use crate::lanes;
+use crate::simd::{PANEL, Pairs};
+
+const SIGN: u16 = 0x8000;
+/// 2⁻¹⁵, and the top four bits of the exponent of every number from there up to 2.
+const LEAST: u16 = 0x3800;
+/// Where those four are.
+const SPARE: u16 = 0x7800;
+
+/// [`PANEL`] dimensions of a page's keys, or of its values: sixteen lines.
+pub type Slab = [Quartet; 4];
+
+/// Four lines in the room of three, whose spare bits hold the fourth. Any bits are finite numbers.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Quartet([[u32; PANEL / 2]; 3]);
+
+/// A mask for each number of a pair.
+#[inline(always)]
+const fn both(mask: u16) -> u32 {
+    mask as u32 * 0x1_0001
+}
+
+impl Quartet {
+    #[inline(always)]
+    pub fn line(&self, index: usize) -> Pairs {
+        let mut line = [0; PANEL / 2];
+        for (lane, pair) in line.iter_mut().enumerate() {
+            *pair = self.pair(index, lane);
+        }
+        cast(line)
+    }
+
+    #[inline(always)]
+    fn pair(&self, line: usize, lane: usize) -> u32 {
+        let [a, b, c] = &self.0;
+        let kept = if line < 3 {
+            self.0[line][lane]
+        } else {
+            a[lane] >> 11 & both(0xf)
+                | b[lane] >> 7 & both(0xf0)
+                | c[lane] >> 3 & both(0x700)
+                | c[lane] << 1 & both(SIGN)
+        };
+        kept & both(!SPARE) | both(LEAST)
+    }
+
+    /// One lane of each line.
+    #[inline(always)]
+    pub fn set_pairs(&mut self, lane: usize, [a, b, c, d]: [u32; 4]) {
+        let host = |pair: u32, guest: u32| pair & both(!SPARE) | guest & both(SPARE);
+        self.0[0][lane] = host(a, d << 11);
+        self.0[1][lane] = host(b, d << 7);
+        self.0[2][lane] = host(c, d << 3 & both(LEAST) | (d & both(SIGN)) >> 1);
+    }
+}
+
+/// What to divide a head by. It is not finite if one of its numbers, as a bf16, is not.
+#[inline(always)]
+pub fn scale_of(head: &[f32]) -> bf16 {
+    const EXPONENT: u16 = 0x7f80;
+    bf16::from_bits(lanes::narrow(lanes::magnitude(head)).to_bits() & EXPONENT)
+}
+
+/// Up to [`PANEL`] numbers of a head, over its scale.
+#[inline(always)]
+pub fn scaled(numbers: &[f32], scale: bf16) -> [bf16; PANEL] {
+    let inverse = 1.0 / lanes::widen(scale);
+    let mut scaled = [0; PANEL];
+    for (scaled, number) in scaled.iter_mut().zip(lanes::padded::<_, PANEL>(numbers)) {
+        let bits = lanes::narrow(number * inverse).to_bits();
+        *scaled = (bits & !SIGN).max(LEAST) | bits & SIGN;
+    }
+    cast(scaled)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::array::from_fn;
+
+    use terminator_step::mix;
+
+    use super::*;
+
+    #[test]
+    fn a_head_comes_back_as_its_bf16_but_for_numbers_far_below_its_largest() {
+        for seed in 0..2000 {
+            let size = 2f32.powi(seed as i32 % 200 - 90);
+            let head: [f32; PANEL] = from_fn(|index| {
+                let bits = mix(mix(seed) ^ index as u64);
+                f32::from(bits as i16) / (1u32 << ((bits >> 32) % 22)) as f32 * size
+            });
+            let (scale, largest) = (scale_of(&head), lanes::magnitude(&head));
+            let lane = seed as usize % (PANEL / 2);
+            let pairs: [[u32; 4]; 4] = cast(scaled(&head, scale));
+            for (pairs, numbers) in pairs.into_iter().zip(head.chunks(8)) {
+                let mut quartet = Quartet([[mix(seed) as u32; PANEL / 2]; 3]);
+                quartet.set_pairs(lane, pairs);
+                let stored = (0..4).flat_map(|line| quartet.line(line).0[lane]);
+                for (stored, &number) in stored.zip(numbers) {
+                    let stored = stored.to_f32() * scale.to_f32();
+                    let least = bf16::from_f32(largest).to_f32() / 32_768.0;
+                    if number.abs() >= least {
+                        assert_eq!(stored, bf16::from_f32(number).to_f32(), "seed {seed}");
+                    } else {
+                        assert!((stored - number).abs() <= least, "seed {seed}");
+                    }
+                }
+            }
+        }
+    }
+}
