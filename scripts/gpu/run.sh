@@ -5,10 +5,11 @@
 #
 # BINARY is built with `--features cuda`. TRACES, from `terminator-llm bench tokenize`, adds the replays.
 # TOKENIZER, a folder with Qwen3's tokenizer files, adds the speed over HTTP.
-# It needs compute-sanitizer, and Python with torch, transformers and pytest. PARTS picks among the functions below.
+# It needs compute-sanitizer, curl, and Python with torch, transformers and pytest. PARTS picks among the functions below.
 set -uo pipefail
 binary=$(realpath "${1:?usage: run.sh BINARY [TRACES]}")
 traces=${2:+$(realpath "$2")}
+tokenizer=${TOKENIZER:+$(realpath "$TOKENIZER")}
 cd "$(dirname "$0")/../.."
 shapes=benches/shapes
 dummy=(--device cuda --load-format dummy --probe dummy)
@@ -74,11 +75,11 @@ replay() {
 
 # Random weights never open a thought, so the probe is loaded but scores nothing.
 http() (
-  mkdir "$logs/model" && cp "$TOKENIZER"/* "$logs/model" && cp $shapes/qwen3-8b.json "$logs/model/config.json" || exit
-  RUST_LOG=warn "$binary" serve "$logs/model" "${dummy[@]}" --port 8731 &
-  trap 'kill $! && wait' EXIT
   local url=http://127.0.0.1:8731 sampling='{"temperature": 0.6, "top_k": 20, "top_p": 0.95}'
-  curl --silent --fail --retry 60 --retry-delay 1 --retry-all-errors $url/health || exit
+  mkdir "$logs/model" && ln -s "$tokenizer"/* "$logs/model" && ln -sf "$PWD/$shapes/qwen3-8b.json" "$logs/model/config.json" || exit
+  RUST_LOG=warn "$binary" serve "$logs/model" "${dummy[@]}" --port 8731 --served-model-name "timed-$$" &
+  trap 'kill $! && wait' EXIT
+  until curl --silent --fail $url/v1/models | grep -q "timed-$$"; do kill -0 $! && sleep 1 || exit; done
   for load in '--requests 8 --prompt 1024 --tokens 256' '--requests 40 --streams 40 --prompt 2048 --tokens 2048'; do
     echo "$load"
     # shellcheck disable=SC2086
@@ -103,6 +104,6 @@ nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 # The checks share the card; each benchmark has it alone.
 for part in kernels sanitizer serving; do run_part $part & done
 wait
-for part in speed ${traces:+replay} ${TOKENIZER:+http} pytorch; do run_part $part; done
+for part in speed ${traces:+replay} ${tokenizer:+http} pytorch; do run_part $part; done
 echo && cat "$logs/summary"
-! grep -q FAILED "$logs/summary"
+[ -s "$logs/summary" ] && ! grep -q FAILED "$logs/summary"

@@ -167,3 +167,22 @@ impl PageMut<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    /// Otherwise a weight of zero would carry it into earlier rows, and to the page's next user.
+    #[test]
+    fn a_value_that_is_not_finite_spoils_its_key_instead() {
+        for number in [f32::NAN, f32::INFINITY, f32::MAX] {
+            let mut scales = Pairs::zeroed();
+            let [keys, values] = &mut [[Slab::zeroed()]; 2];
+            PageMut { scales: &mut scales, keys, values }.write(3, &[1.0; 2], &[1.0, number]);
+            let [key_scale, value_scale] = scales.0[3];
+            assert!(key_scale.is_nan() && value_scale.is_finite(), "{number}");
+        }
+    }
+}

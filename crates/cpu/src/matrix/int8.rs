@@ -17,7 +17,7 @@ const NO_RUNG: u8 = u8::MAX;
 const TRIED_RUNGS: u16 = 3;
 
 /// Each output has a scale of its own in each tile, and so has each row of activations. An outlier
-/// therefore coarsens only the 31 values beside it.
+/// therefore coarsens only the 31 values beside it, unless it is beyond what the rungs span.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Int8Tile {
@@ -53,7 +53,7 @@ impl Int8Tile {
         scales
     }
 
-    /// Stores `columns` at the present scales. Returns each output's error, NaN if it is not finite.
+    /// Stores `columns` at the present scales. Returns each output's error, which is finite if its weights are.
     #[inline(always)]
     fn round(&mut self, columns: &[[f32; PANEL]; DEPTH]) -> [f32; PANEL] {
         let (scales, mut errors) = (self.scales(), [0.0; PANEL]);
@@ -160,7 +160,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_output_is_rounded_by_its_own_size_whatever_its_neighbours_hold() {
+    fn an_output_is_rounded_by_its_own_size_beside_far_larger_ones() {
         for seed in 0..200 {
             let mut weights: [[bf16; DEPTH]; PANEL] = from_fn(|output| {
                 let size = 2f32.powi(seed as i32 - 105 + output as i32 % 15);
