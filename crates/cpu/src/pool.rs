@@ -5,13 +5,14 @@
 //! threads: one that is asleep or descheduled only loses its lane.
 
 use std::cell::UnsafeCell;
-use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{io, iter};
 
 /// A wait spins for this long, and then offers its core to any other thread.
 const SPIN: Duration = Duration::from_micros(30);
@@ -45,17 +46,22 @@ unsafe impl Sync for Shared {}
 struct Lane(AtomicU64);
 
 impl Lane {
-    fn unclaimed(bounds: u64) -> std::ops::Range<usize> {
+    fn unclaimed(bounds: u64) -> Range<usize> {
         bounds as u32 as usize..(bounds >> 32) as usize
     }
 
-    fn claim(&self, from_front: bool) -> Option<usize> {
-        let shrink = |bounds| {
-            let has_tasks = !Self::unclaimed(bounds).is_empty();
-            has_tasks.then(|| if from_front { bounds + 1 } else { bounds - (1 << 32) })
+    /// A claim stalls its thread's stream of reads, so the owner takes a third of what is left at once.
+    fn claim(&self, is_owner: bool) -> Option<Range<usize>> {
+        let share = |tasks: Range<usize>| match is_owner {
+            true => tasks.start..tasks.start + tasks.len().div_ceil(3),
+            false => tasks.end - 1..tasks.end,
         };
-        let tasks = Self::unclaimed(self.0.fetch_update(Acquire, Relaxed, shrink).ok()?);
-        Some(if from_front { tasks.start } else { tasks.end - 1 })
+        let shrink = |bounds| {
+            let tasks = Self::unclaimed(bounds);
+            let taken = (!tasks.is_empty()).then(|| share(tasks).len() as u64)?;
+            Some(if is_owner { bounds + taken } else { bounds - (taken << 32) })
+        };
+        Some(share(Self::unclaimed(self.0.fetch_update(Acquire, Relaxed, shrink).ok()?)))
     }
 }
 
@@ -63,7 +69,7 @@ impl Shared {
     fn work(&self, thread: usize) {
         let mut finished = 0;
         for lane in (thread..self.lanes.len()).chain(0..thread) {
-            while let Some(task) = self.lanes[lane].claim(lane == thread) {
+            for task in iter::from_fn(|| self.lanes[lane].claim(lane == thread)).flatten() {
                 // SAFETY: the job lives until this task is counted, below.
                 let job = unsafe { *self.job.get() };
                 if catch_unwind(AssertUnwindSafe(|| job(task, thread))).is_err() {
