@@ -22,7 +22,7 @@ use anyhow::{Context, Result, ensure};
 use terminator_ops::{Backend, Batch, Geometry, MatrixSource, Precision, Qkv, Storage};
 use terminator_step::{Draw, STASH_ROWS, Sample};
 
-use attention::{Attention, Cache};
+use attention::{Attention, Cache, cache_bytes};
 use machine::Machine;
 use matrix::{Matrix, matrix_bytes};
 use memory::{Memory, Spares};
@@ -83,7 +83,8 @@ impl Cpu {
 impl InstructionSet {
     pub fn storage(self) -> Storage {
         let matrix = if self.unpacks() { matrix_bytes::<true> } else { matrix_bytes::<false> };
-        Storage { matrix, cache: attention::cache_bytes }
+        let cache = if self.packs_cache() { cache_bytes::<true> } else { cache_bytes::<false> };
+        Storage { matrix, cache }
     }
 }
 
@@ -106,7 +107,7 @@ impl Backend for Cpu {
     }
 
     fn cache(&self, pages: usize) -> Result<Cache> {
-        Cache::new(&self.geometry, pages)
+        Cache::new(&self.geometry, pages, self.machine.instructions.packs_cache())
     }
 
     fn stash(&self, sequences: usize) -> Result<Memory> {

@@ -15,7 +15,7 @@ use half::bf16;
 use terminator_ops::Geometry;
 use terminator_step::{PAGE_TOKENS, Page};
 
-use super::slab::{self, Slab};
+use super::slab::{self, PACKED, PLAIN, Slab};
 use crate::memory::{Disjoint, Memory};
 use crate::simd::{LINE, PANEL, Pairs};
 
@@ -46,8 +46,9 @@ pub enum Part {
 }
 
 impl Layout {
-    fn new(geometry: &Geometry) -> Self {
-        let part_lines = geometry.head_dim.div_ceil(PANEL) * size_of::<Slab>() / LINE;
+    fn new(geometry: &Geometry, is_packed: bool) -> Self {
+        let slab = if is_packed { size_of::<Slab<PACKED>>() } else { size_of::<Slab<PLAIN>>() };
+        let part_lines = geometry.head_dim.div_ceil(PANEL) * slab / LINE;
         Self { kv_heads: geometry.kv_heads, part_lines }
     }
 
@@ -72,13 +73,13 @@ impl Layout {
 }
 
 /// The memory of one token in one layer's cache.
-pub fn cache_bytes(geometry: &Geometry) -> usize {
-    geometry.kv_heads * Layout::new(geometry).head_lines() * LINE / PAGE_TOKENS
+pub fn cache_bytes<const IS_PACKED: bool>(geometry: &Geometry) -> usize {
+    geometry.kv_heads * Layout::new(geometry, IS_PACKED).head_lines() * LINE / PAGE_TOKENS
 }
 
 impl Cache {
-    pub(crate) fn new(geometry: &Geometry, pages: usize) -> Result<Self> {
-        let layout = Layout::new(geometry);
+    pub(crate) fn new(geometry: &Geometry, pages: usize, is_packed: bool) -> Result<Self> {
+        let layout = Layout::new(geometry, is_packed);
         let shelf = SHELF_PAGES * layout.kv_heads * layout.head_lines();
         let lines = pages.div_ceil(SHELF_PAGES).checked_mul(shelf);
         let lines = lines.context("the KV cache is too large")?;
@@ -102,13 +103,18 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     #[inline(always)]
-    pub fn slabs(self, page: Page, head: usize, part: Part) -> &'a [Slab] {
-        cast_slice(&self.lines[self.layout.lines(page as usize, head, part)])
+    pub fn lines(self, page: Page, head: usize, part: Part) -> &'a [Pairs] {
+        &self.lines[self.layout.lines(page as usize, head, part)]
+    }
+
+    #[inline(always)]
+    pub fn slabs<const ROOM: usize>(self, page: Page, head: usize, part: Part) -> &'a [Slab<ROOM>] {
+        cast_slice(self.lines(page, head, part))
     }
 
     #[inline(always)]
     pub fn scales(self, page: Page, head: usize) -> &'a Pairs {
-        &self.lines[self.layout.lines(page as usize, head, Part::Scales).start]
+        &self.lines(page, head, Part::Scales)[0]
     }
 }
 
@@ -125,8 +131,8 @@ impl<'a> Writer<'a> {
         let lines = |part| unsafe { self.lines.part(self.layout.lines(page, head, part)) };
         PageMut {
             scales: &mut lines(Part::Scales)[0],
-            keys: cast_slice_mut(lines(Part::Keys)),
-            values: cast_slice_mut(lines(Part::Values)),
+            keys: lines(Part::Keys),
+            values: lines(Part::Values),
         }
     }
 }
@@ -134,25 +140,29 @@ impl<'a> Writer<'a> {
 /// One KV head of one page.
 pub struct PageMut<'a> {
     scales: &'a mut Pairs,
-    keys: &'a mut [Slab],
-    values: &'a mut [Slab],
+    keys: &'a mut [Pairs],
+    values: &'a mut [Pairs],
 }
 
 impl PageMut<'_> {
     /// A value that is not finite is stored as a key that is not, which spoils the same results.
     #[inline(always)]
-    pub fn write(&mut self, token: usize, key: &[f32], value: &[f32]) {
+    pub fn write<const ROOM: usize>(&mut self, token: usize, key: &[f32], value: &[f32]) {
         let scales @ [key_scale, value_scale] = [slab::scale_of(key), slab::scale_of(value)];
         let is_finite = key_scale.is_finite() && value_scale.is_finite();
         self.scales.0[token] = if is_finite { scales } else { [bf16::NAN, bf16::ZERO] };
 
-        for (slab, key) in self.keys.iter_mut().zip(key.chunks(PANEL)) {
+        for (slab, key) in
+            cast_slice_mut::<_, Slab<ROOM>>(self.keys).iter_mut().zip(key.chunks(PANEL))
+        {
             let pairs: [[u32; 4]; 4] = cast(slab::scaled(key, key_scale));
             for (quartet, pairs) in slab.iter_mut().zip(pairs) {
                 quartet.set_pairs(token, pairs);
             }
         }
-        for (slab, value) in self.values.iter_mut().zip(value.chunks(PANEL)) {
+        for (slab, value) in
+            cast_slice_mut::<_, Slab<ROOM>>(self.values).iter_mut().zip(value.chunks(PANEL))
+        {
             let quartet = &mut slab[token / 4];
             let mut lines = [quartet.line(0), quartet.line(1), quartet.line(2), quartet.line(3)];
             let pairs = &mut cast_mut::<_, [[u32; PANEL]; 2]>(&mut lines)[token / 2 % 2];
@@ -179,10 +189,15 @@ mod tests {
     fn a_value_that_is_not_finite_spoils_its_key_instead() {
         for number in [f32::NAN, f32::INFINITY, f32::MAX] {
             let mut scales = Pairs::zeroed();
-            let [keys, values] = &mut [[Slab::zeroed()]; 2];
-            PageMut { scales: &mut scales, keys, values }.write(3, &[1.0; 2], &[1.0, number]);
+            let [keys, values] = &mut [[Pairs::zeroed(); 4 * PLAIN]; 2];
+            PageMut { scales: &mut scales, keys, values }.write::<PLAIN>(
+                3,
+                &[1.0; 2],
+                &[1.0, number],
+            );
             let [key_scale, value_scale] = scales.0[3];
             assert!(key_scale.is_nan() && value_scale.is_finite(), "{number}");
+            assert!(cast_slice::<_, bf16>(values).iter().all(|value| value.is_finite()));
         }
     }
 }

@@ -5,6 +5,7 @@ use terminator_ops::Geometry;
 use terminator_step::PAGE_TOKENS;
 
 use super::Cache;
+use super::slab::{PACKED, PLAIN};
 use crate::lanes;
 use crate::machine::Machine;
 use crate::memory::Disjoint;
@@ -25,7 +26,7 @@ pub fn prepare(
     ensure!(qkv.width == geometry.qkv_width(), "the QKV projection has {} rows", qkv.width);
     plan.attention.check_pages(cache)?;
     let (values, writer) = (Disjoint::new(&mut qkv.values), cache.writer());
-    let runs = &plan.page_runs;
+    let (runs, is_packed) = (&plan.page_runs, machine.instructions.packs_cache());
 
     machine.pool.run(kv_heads * runs.len(), &|task, _| {
         let (kv_head, run) = (task / runs.len(), &runs[task % runs.len()]);
@@ -52,7 +53,11 @@ pub fn prepare(
                         lanes::normalize(key, weights, norm_eps);
                     }
                     rotate(key, sines, cosines, 1.0);
-                    page.write(row.slot % PAGE_TOKENS, key, value);
+                    if is_packed {
+                        page.write::<PACKED>(row.slot % PAGE_TOKENS, key, value);
+                    } else {
+                        page.write::<PLAIN>(row.slot % PAGE_TOKENS, key, value);
+                    }
                 }
             },
         );

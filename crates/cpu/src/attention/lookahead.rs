@@ -3,9 +3,8 @@
 use std::ptr::null;
 
 use super::cache::{Part, Reader};
-use super::slab::Slab;
 use super::span::Span;
-use crate::simd::Prefetch;
+use crate::simd::{Pairs, Prefetch};
 
 /// How far ahead a single pass asks, in pages' keys or values. This much fits in the L1 cache.
 const LEAD: usize = 2;
@@ -24,13 +23,13 @@ pub struct Lookahead<'a> {
 impl<'a> Lookahead<'a> {
     /// Stays just ahead of a pass over the first span.
     pub fn near(cache: Reader<'a>, spans: [Span<'a>; 2]) -> Self {
-        let prefetch = Prefetch::new::<Slab>(null(), 1);
+        let prefetch = Prefetch::new::<Pairs>(null(), 1);
         Self { cache, spans, next: LEAD, end: null(), prefetch }
     }
 
     /// Fetches the second span during `passes` over the first.
     pub fn far(cache: Reader<'a>, spans: [Span<'a>; 2], passes: usize) -> Self {
-        let prefetch = Prefetch::new::<Slab>(null(), passes);
+        let prefetch = Prefetch::new::<Pairs>(null(), passes);
         Self { next: 2 * spans[0].pages.len(), prefetch, ..Self::near(cache, spans) }
     }
 
@@ -38,9 +37,9 @@ impl<'a> Lookahead<'a> {
     #[inline(always)]
     pub fn during(&mut self, read: impl FnOnce(&mut Prefetch)) {
         if self.prefetch.address >= self.end {
-            if let Some(slabs) = self.run(self.next) {
-                let slabs = slabs.as_ptr_range();
-                (self.prefetch.address, self.end) = (slabs.start.cast(), slabs.end.cast());
+            if let Some(lines) = self.run(self.next) {
+                let lines = lines.as_ptr_range();
+                (self.prefetch.address, self.end) = (lines.start.cast(), lines.end.cast());
                 self.next += 1;
             } else {
                 // What lies beyond is another head's, and fetching it would cost bandwidth.
@@ -55,11 +54,11 @@ impl<'a> Lookahead<'a> {
     }
 
     #[inline(always)]
-    fn run(&self, mut index: usize) -> Option<&'a [Slab]> {
+    fn run(&self, mut index: usize) -> Option<&'a [Pairs]> {
         for span in &self.spans {
             for part in [Part::Keys, Part::Values] {
                 match span.pages.get(index) {
-                    Some(&page) => return Some(self.cache.slabs(page, span.head, part)),
+                    Some(&page) => return Some(self.cache.lines(page, span.head, part)),
                     None => index -= span.pages.len(),
                 }
             }

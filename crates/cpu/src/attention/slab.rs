@@ -1,4 +1,4 @@
-//! Keys and values in 12 bits each. Decoding a long context waits for memory, so it gains that quarter.
+//! Keys and values in 16 bits each, or in 12. Decoding waits for memory, so it gains that quarter.
 //!
 //! A token's head is divided by a power of two that brings its largest number to between 1 and 2.
 //! Sixteen exponents then reach down to 2⁻¹⁵, and every number above that keeps all the bits of its
@@ -15,14 +15,25 @@ const SIGN: u16 = 0x8000;
 const LEAST: u16 = 0x3800;
 /// Where those four are.
 const SPARE: u16 = 0x7800;
+/// Just under 2. Only a head whose scale is zero or not finite would pass it.
+const MOST: u16 = 0x3fff;
 
 /// [`PANEL`] dimensions of a page's keys, or of its values: sixteen lines.
-pub type Slab = [Quartet; 4];
+pub type Slab<const ROOM: usize> = [Quartet<ROOM>; 4];
 
-/// Four lines in the room of three, whose spare bits hold the fourth. Any bits are finite numbers.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub struct Quartet([[u32; PANEL / 2]; 3]);
+pub const PLAIN: usize = 4;
+/// The spare bits of three lines hold the fourth.
+pub const PACKED: usize = 3;
+
+/// Four lines of finite numbers, in the room of [`PLAIN`] or [`PACKED`] lines.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Quartet<const ROOM: usize>([[u32; PANEL / 2]; ROOM]);
+
+// SAFETY: it is an array of integers.
+unsafe impl<const ROOM: usize> Zeroable for Quartet<ROOM> {}
+// SAFETY: the same.
+unsafe impl<const ROOM: usize> Pod for Quartet<ROOM> {}
 
 /// A mask for each number of a pair.
 #[inline(always)]
@@ -30,7 +41,7 @@ const fn both(mask: u16) -> u32 {
     mask as u32 * 0x1_0001
 }
 
-impl Quartet {
+impl<const ROOM: usize> Quartet<ROOM> {
     #[inline(always)]
     pub fn line(&self, index: usize) -> Pairs {
         let mut line = [0; PANEL / 2];
@@ -42,7 +53,7 @@ impl Quartet {
 
     #[inline(always)]
     fn pair(&self, line: usize, lane: usize) -> u32 {
-        let [a, b, c] = &self.0;
+        let [a, b, c] = self.0.as_slice() else { return self.0[line][lane] };
         let kept = if line < 3 {
             self.0[line][lane]
         } else {
@@ -56,7 +67,11 @@ impl Quartet {
 
     /// One lane of each line.
     #[inline(always)]
-    pub fn set_pairs(&mut self, lane: usize, [a, b, c, d]: [u32; 4]) {
+    pub fn set_pairs(&mut self, lane: usize, pairs: [u32; 4]) {
+        if ROOM == PLAIN {
+            return self.0.iter_mut().zip(pairs).for_each(|(line, pair)| line[lane] = pair);
+        }
+        let [a, b, c, d] = pairs;
         let host = |pair: u32, guest: u32| pair & both(!SPARE) | guest & both(SPARE);
         self.0[0][lane] = host(a, d << 11);
         self.0[1][lane] = host(b, d << 7);
@@ -78,7 +93,7 @@ pub fn scaled(numbers: &[f32], scale: bf16) -> [bf16; PANEL] {
     let mut scaled = [0; PANEL];
     for (scaled, number) in scaled.iter_mut().zip(lanes::padded::<_, PANEL>(numbers)) {
         let bits = lanes::narrow(number * inverse).to_bits();
-        *scaled = (bits & !SIGN).max(LEAST) | bits & SIGN;
+        *scaled = (bits & !SIGN).clamp(LEAST, MOST) | bits & SIGN;
     }
     cast(scaled)
 }
@@ -93,6 +108,11 @@ mod tests {
 
     #[test]
     fn a_head_comes_back_as_its_bf16_but_for_numbers_far_below_its_largest() {
+        round_trips::<PLAIN>();
+        round_trips::<PACKED>();
+    }
+
+    fn round_trips<const ROOM: usize>() {
         for seed in 0..2000 {
             let size = 2f32.powi(seed as i32 % 200 - 90);
             let head: [f32; PANEL] = from_fn(|index| {
@@ -103,7 +123,7 @@ mod tests {
             let lane = seed as usize % (PANEL / 2);
             let pairs: [[u32; 4]; 4] = cast(scaled(&head, scale));
             for (pairs, numbers) in pairs.into_iter().zip(head.chunks(8)) {
-                let mut quartet = Quartet([[mix(seed) as u32; PANEL / 2]; 3]);
+                let mut quartet = Quartet([[mix(seed) as u32; PANEL / 2]; ROOM]);
                 quartet.set_pairs(lane, pairs);
                 let stored = (0..4).flat_map(|line| quartet.line(line).0[lane]);
                 for (stored, &number) in stored.zip(numbers) {

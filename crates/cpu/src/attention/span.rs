@@ -5,6 +5,7 @@ use terminator_step::{PAGE_TOKENS, Page};
 
 use super::cache::{Part, Reader};
 use super::lookahead::Lookahead;
+use super::slab::{PACKED, PLAIN};
 use crate::lanes;
 use crate::simd::{PANEL, Prefetch, Simd, rolled};
 
@@ -69,7 +70,11 @@ impl Pass<'_> {
         let pages = &self.span.pages[..visible[ROWS - 1].div_ceil(PAGE_TOKENS)];
         let (tokens, len) = (visible[ROWS - 1].next_multiple_of(PANEL), partials.len() / ROWS);
         let mut scores = [[0.0; SPAN_TOKENS]; ROWS];
-        self.score(simd, queries.as_chunks().0, pages, &mut scores);
+        if S::PACKS_CACHE {
+            self.score::<S, ROWS, PACKED>(simd, queries.as_chunks().0, pages, &mut scores);
+        } else {
+            self.score::<S, ROWS, PLAIN>(simd, queries.as_chunks().0, pages, &mut scores);
+        }
         let [key_scales, value_scales] = self.scales(pages);
 
         let mut weights = [[S::Input::zeroed(); SPAN_TOKENS]; ROWS];
@@ -99,7 +104,11 @@ impl Pass<'_> {
             partial[len - PARTIAL_TAIL] = lanes::sum(&totals, |total| total);
             partial[len - PARTIAL_TAIL + 1] = highest * self.scale;
         }
-        self.mix(simd, &weights, pages, partials);
+        if S::PACKS_CACHE {
+            self.mix::<S, ROWS, PACKED>(simd, &weights, pages, partials);
+        } else {
+            self.mix::<S, ROWS, PLAIN>(simd, &weights, pages, partials);
+        }
     }
 
     /// Those of each token's key, and of its value.
@@ -118,7 +127,7 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    fn score<S: Simd, const ROWS: usize>(
+    fn score<S: Simd, const ROWS: usize, const ROOM: usize>(
         &mut self,
         simd: S,
         queries: &[[[S::Input; PANEL]; ROWS]],
@@ -126,8 +135,8 @@ impl Pass<'_> {
         scores: &mut [[f32; SPAN_TOKENS]; ROWS],
     ) {
         for (index, pair) in pages.chunks(2).enumerate() {
-            let low = self.cache.slabs(pair[0], self.span.head, Part::Keys);
-            let high = self.cache.slabs(pair[pair.len() - 1], self.span.head, Part::Keys);
+            let low = self.cache.slabs::<ROOM>(pair[0], self.span.head, Part::Keys);
+            let high = self.cache.slabs::<ROOM>(pair[pair.len() - 1], self.span.head, Part::Keys);
             for &page in pair {
                 Prefetch::new(self.cache.scales(page, self.span.head), 1).line();
             }
@@ -138,7 +147,7 @@ impl Pass<'_> {
                     |prefetch| {
                         for quartet in rolled::<4>() {
                             for line in 0..4 {
-                                if line < 3 {
+                                if line < ROOM {
                                     prefetch.two_lines();
                                 }
                                 let keys = [low[quartet].line(line), high[quartet].line(line)];
@@ -159,7 +168,7 @@ impl Pass<'_> {
 
     /// Adds the weighted values to the partials, two pages at a time so that memory is read in order.
     #[inline(always)]
-    fn mix<S: Simd, const ROWS: usize>(
+    fn mix<S: Simd, const ROWS: usize, const ROOM: usize>(
         &mut self,
         simd: S,
         weights: &[[S::Input; SPAN_TOKENS]; ROWS],
@@ -174,12 +183,13 @@ impl Pass<'_> {
                     sums[row] = simd.sums(partials[row * len..].as_chunks().0[panel]);
                 }
                 for (index, &page) in (2 * index..SPAN_TOKENS / PAGE_TOKENS).zip(pair) {
-                    let values = &self.cache.slabs(page, self.span.head, Part::Values)[panel];
+                    let values =
+                        &self.cache.slabs::<ROOM>(page, self.span.head, Part::Values)[panel];
                     self.ahead.during(
                         #[inline(always)]
                         |prefetch| {
                             for quartet in rolled::<4>() {
-                                prefetch.three_lines();
+                                (0..ROOM).for_each(|_| prefetch.line());
                                 for half in rolled::<2>() {
                                     let values = [
                                         values[quartet].line(2 * half),

@@ -31,6 +31,7 @@ impl Simd for Avx512 {
     const INT8_ROWS: usize = 8;
     const CHEAP_ROWS: usize = 8;
     const UNPACKS: bool = true;
+    const PACKS_CACHE: bool = true;
     type Input = bf16;
     type Sums = [__m512; 2];
     type Counts = [__m512i; 2];

@@ -53,6 +53,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const CHEAP_ROWS: usize;
     /// Whether it has a [`Simd::look_up`] and a [`Simd::join`] of its own, which outrun memory.
     const UNPACKS: bool = false;
+    /// Whether it keeps the cache in 12 bits. With few [`Simd::ROWS`], unpacking costs more than it saves.
+    const PACKS_CACHE: bool = false;
     /// An activation as [`Simd::add_pairs`] reads it.
     type Input: Pod + Send + Sync;
     /// [`PANEL`] f32 in registers.
@@ -214,6 +216,14 @@ impl InstructionSet {
     pub(crate) fn unpacks(self) -> bool {
         fn of<S: Simd>(_: S) -> bool {
             S::UNPACKS
+        }
+        with_simd!(self, simd => of(simd))
+    }
+
+    /// See [`Simd::PACKS_CACHE`].
+    pub(crate) fn packs_cache(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::PACKS_CACHE
         }
         with_simd!(self, simd => of(simd))
     }

@@ -45,10 +45,4 @@ impl Prefetch {
         self.line();
         self.line();
     }
-
-    #[inline(always)]
-    pub fn three_lines(&mut self) {
-        self.two_lines();
-        self.line();
-    }
 }

@@ -60,7 +60,7 @@ fn nan_reaches_the_later_rows_of_its_sequence_and_no_others() {
 
 #[test]
 fn a_cache_far_larger_than_memory_serves_its_last_page() {
-    // 6 kB a page, so over 200 GB.
+    // At least 6 kB a page, so over 200 GB.
     const PAGES: usize = 1 << 25;
     let mut model = Model::new(InstructionSet::best(), 2, Precision::Bf16, PAGES);
     let first = model.logits(&[chunk(0, &[1, 2, 3], &[0])]).unwrap();

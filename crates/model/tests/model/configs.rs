@@ -84,8 +84,8 @@ fn the_footprint_of_qwen3_8b() {
     let storage = "portable".parse::<InstructionSet>().unwrap().storage();
     let bare = Footprint::new(&config, None, Precision::Bf16, storage);
     assert_eq!(bare.weights, 2 * (8_190_735_360 - 308_224));
-    // In bf16 a token's cache is 147,456 bytes. The CPU stores a head's 256 in 194.
-    let cache = 147_456 / 256 * 194;
+    // In bf16 a token's cache is 147,456 bytes. The CPU adds a scale to each head's 256.
+    let cache = 147_456 / 256 * 258;
     assert_eq!((bare.read_per_step / 1_000_000, bare.read_per_token), (15_136, cache));
 
     let probe = ProbeFile::random(&config);
