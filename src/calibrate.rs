@@ -72,11 +72,12 @@ pub fn write_card(
     evidence["settings"] = settings.into();
 
     let threshold = calibration.threshold();
-    let earlier = Card::find(&Files::Folder(folder.into()))?.and_then(|card| card.threshold);
+    let earlier = Card::find(&Files::Folder(folder.into()))?.and_then(|card| card.levels.threshold);
     if let Some(earlier) = earlier.filter(|_| earlier != threshold) {
         println!("This replaces the threshold of {earlier} in {}.", folder.display());
     }
-    let card = Card { threshold, calibration: Some(evidence), ..probe.card()? };
+    let levels = terminator_exit::Levels { threshold, ..Default::default() };
+    let card = Card { levels, calibration: Some(evidence), ..probe.card()? };
     store::write_whole(&folder.join(Card::FILE_NAME), card.to_json()?.as_bytes())
 }
 

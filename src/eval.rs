@@ -48,7 +48,7 @@ pub fn run(args: EvalArgs) -> Result<()> {
         args.compare.iter().map(|it| Comparison::read(it)).collect::<Result<_>>()?;
     // The calibration problems chose the threshold, so they would flatter it.
     let (suite, package) = (job.suite(Split::Validation)?, model.open()?);
-    let threshold = args.exit_threshold.or(probe_of(&package)?.threshold);
+    let threshold = args.exit_threshold.or(probe_of(&package)?.levels.threshold);
 
     let reasoner = reasoning::start(model, &package, sampling)?;
     let evaluation = Evaluation {

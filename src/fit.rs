@@ -118,7 +118,7 @@ impl FitArgs {
         }
         let target = card.calibration.as_ref().map(|calibration| &calibration["target"]);
         ensure!(
-            card.threshold.is_none() || target == Some(&json!(self.target)),
+            card.levels.threshold.is_none() || target == Some(&json!(self.target)),
             "the probe in {out} is calibrated for {}. For another target, run `calibrate \
              --held-out --probe {out}` with another --out",
             json!(target)

@@ -123,6 +123,7 @@ impl<B: Backend> Stack<B> {
                     norm: norm(hidden)?,
                     projection: matrix(geometry.qkv_width(), hidden)?,
                     head_norms: config.head_norms.then_some(head_norms),
+                    rotates: true,
                 },
                 output: matrix(hidden, geometry.query_width())?,
                 mlp_norm: norm(hidden)?,

@@ -150,7 +150,7 @@ impl ExitArgs {
                 Mode::Off => ExitMode::Off,
                 Mode::Observe => ExitMode::Observe,
             },
-            threshold: (self.exit_threshold.or_else(|| probe?.threshold))
+            threshold: (self.exit_threshold.or_else(|| probe?.levels.threshold))
                 .unwrap_or(ExitDefaults::default().threshold),
             window: self.exit_window,
             message: self.exit_message.clone(),

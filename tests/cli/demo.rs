@@ -9,7 +9,7 @@ use crate::binary::{Server, in_repository, serve};
 async fn the_probe_cuts_the_thought_and_keeps_the_answer() {
     let server = Server::start(&mut serve(&[]));
     let card = Card::find(&Files::Folder(in_repository("demo"))).unwrap().unwrap();
-    let rule = format!("6 of the last 10 scores pass {}", card.threshold.unwrap());
+    let rule = format!("6 of the last 10 scores pass {}", card.levels.threshold.unwrap());
     for expected in ["This is a demo", &rule, "serve acnagle/"] {
         assert!(server.summary.contains(expected), "{}", server.summary);
     }

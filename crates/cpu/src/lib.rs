@@ -132,8 +132,7 @@ impl Backend for Cpu {
 
     fn qkv(&self, plan: &Plan, x: &Rows, weights: &Qkv<Self>, cache: &mut Cache) -> Result<Rows> {
         let qkv = self.norm_and_project(x, &weights.norm, &weights.projection)?;
-        let norms = weights.head_norms.as_ref();
-        attention::prepare(&self.machine, &self.geometry, plan, qkv, norms, cache)
+        attention::prepare(&self.machine, &self.geometry, plan, qkv, weights, cache)
     }
 
     fn attend(&self, plan: &Plan, queries: &Rows, cache: &Cache) -> Result<Rows> {

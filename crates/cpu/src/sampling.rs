@@ -31,7 +31,7 @@ pub fn sample(logits: &mut [f32], draw: &Draw) -> Option<Sample> {
     let token = choose(logits, draw)?;
     let original = originals.iter().find(|&&(adjusted, _)| adjusted == token);
     let logit = original.map_or(logits[token as usize], |&(_, logit)| logit);
-    Some(Sample { token, logprob: Some(logprob(logit)), top })
+    Some(Sample { token, logprob: Some(logprob(logit)), top, ..Sample::default() })
 }
 
 #[inline(always)]

@@ -89,6 +89,7 @@ impl Backend for Cuda {
     }
 
     fn qkv(&self, plan: &Plan, x: &Rows, weights: &Qkv<Self>, cache: &mut Buffer) -> Result<Rows> {
+        ensure!(weights.rotates, "layers without RoPE do not run on CUDA");
         let qkv = self.multiply(Projection {
             x: *x,
             picks: 0,

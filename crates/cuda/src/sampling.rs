@@ -77,5 +77,6 @@ fn interpret(sample: &kernels::Sample, draw: &Draw) -> Option<Sample> {
         token: sample.token,
         logprob: draw.logprobs.map(|_| sample.logprob),
         top: top.collect(),
+        ..Sample::default()
     })
 }

@@ -17,7 +17,6 @@ mod sequence;
 mod spelling;
 mod stats;
 mod thought;
-mod window;
 mod worker;
 
 pub use draft::DraftTable;
@@ -30,4 +29,4 @@ pub use request::{
 };
 pub use spelling::{Spelling, unfinished_bytes};
 pub use stats::{Counter, Stats};
-pub use window::Window;
+pub use terminator_exit::Window;

@@ -104,7 +104,12 @@ impl Scripted {
         let mut top: Vec<_> = tokens.map(|token| (token, logit(token) - total)).collect();
         top.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
         top.truncate(wanted);
-        Some(Sample { token, logprob: draw.logprobs.map(|_| logit(token) - total), top })
+        Some(Sample {
+            token,
+            logprob: draw.logprobs.map(|_| logit(token) - total),
+            top,
+            ..Sample::default()
+        })
     }
 }
 

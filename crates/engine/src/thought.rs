@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use terminator_step::{STASH_ROWS, Token};
 
+use crate::Window;
 use crate::spelling::unfinished_bytes;
-use crate::window::Window;
 use crate::{CallReader, CallState, ExitCause, ExitMode, ExitReport, Kind, Phase, Thinking};
 
 /// Scores wait for fewer rows than this, which leaves the rest of the stash to a draft.

@@ -12,6 +12,7 @@ mod model;
 mod package;
 mod preset;
 mod probe;
+mod taps;
 mod tensor;
 mod torch;
 mod weights;

@@ -5,6 +5,7 @@ use terminator_ops::{Backend, Batch, Layer, Pass, Precision};
 use terminator_step::{Chunk, Draw, Executor, Limits, PAGE_TOKENS, STASH_ROWS, Sample};
 
 use crate::probe::Probe;
+use crate::taps::Taps;
 use crate::weights::{EMBEDDING, OUTPUT_HEAD};
 use crate::{Config, ProbeFile, Weights};
 
@@ -13,6 +14,10 @@ pub trait Decoder: Executor {
     /// The last layer's output for every row of `chunks`, before the final norm: `[rows, hidden]`.
     /// It fills their pages, but not the probe's layer of them.
     fn states(&mut self, chunks: &[Chunk]) -> Result<Vec<f32>>;
+
+    /// From now on every sample carries its row's output of these layers, in this order.
+    /// The model must have no probe.
+    fn tap(&mut self, layers: &[usize]) -> Result<()>;
 }
 
 pub struct Model<B: Backend> {
@@ -22,6 +27,7 @@ pub struct Model<B: Backend> {
     /// `None` where the embedding is the head too.
     head: Option<B::Matrix>,
     probe: Option<Probe<B>>,
+    taps: Option<Taps<B>>,
     /// Of the step between `submit` and `collect`.
     logits: Option<B::Logits>,
     limits: Limits,
@@ -56,6 +62,7 @@ impl<B: Backend> Model<B> {
             norm: weights.norm(&backend, "norm.weight", hidden)?,
             limits: Limits { has_probe: probe.is_some(), ..limits },
             probe,
+            taps: None,
             logits: None,
             backend,
         })
@@ -94,13 +101,18 @@ impl<B: Backend> Executor for Model<B> {
 
     fn submit(&mut self, chunks: &[Chunk]) -> Result<()> {
         let batch = self.batch(Pass::Decoder, chunks)?;
-        let Self { backend, embedding, layers, norm, head, probe, logits, .. } = self;
+        let Self { backend, embedding, layers, norm, head, probe, taps, logits, .. } = self;
+        let tapped = taps.as_mut().map(|taps| taps.begin(chunks)).transpose()?;
+        let batch = Batch { chunks: tapped.as_deref().unwrap_or(chunks), ..batch };
         *logits = None;
         *logits = backend.run(&batch, |plan| {
             let mut x = backend.embed(plan, embedding)?;
             let last = layers.len() - 1;
             for (index, (layer, cache)) in layers.iter_mut().enumerate() {
                 x = layer.forward(backend, plan, x, cache)?;
+                if let Some(taps) = taps {
+                    taps.keep(backend, plan, index, &x)?;
+                }
                 if let Some(probe) = probe.as_mut().filter(|p| p.input == index && index < last) {
                     probe.record(backend, plan, &x)?;
                 }
@@ -118,7 +130,12 @@ impl<B: Backend> Executor for Model<B> {
     }
 
     fn collect(&mut self, draws: &[Draw]) -> Result<Vec<Option<Sample>>> {
-        self.logits.take().map_or(Ok(Vec::new()), |logits| self.backend.sample(logits, draws))
+        let Some(logits) = self.logits.take() else { return Ok(Vec::new()) };
+        let mut samples = self.backend.sample(logits, draws)?;
+        if let Some(taps) = &self.taps {
+            taps.attach(&self.backend, &mut samples)?;
+        }
+        Ok(samples)
     }
 
     fn score(&mut self, chunks: &[Chunk]) -> Result<Vec<f32>> {
@@ -139,5 +156,12 @@ impl<B: Backend> Decoder for Model<B> {
             backend.expose(x).map(Some)
         })?;
         backend.read(&states.context("the decoder gave no states")?)
+    }
+
+    fn tap(&mut self, layers: &[usize]) -> Result<()> {
+        ensure!(self.probe.is_none(), "a model with a probe has no stashes left for taps");
+        ensure!(layers.iter().all(|&it| it < self.layers.len()), "a tap is past the last layer");
+        self.taps = Some(Taps::new(&self.backend, layers, self.limits.sequences)?);
+        Ok(())
     }
 }

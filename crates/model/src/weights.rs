@@ -120,6 +120,7 @@ impl Weights {
                 norm: norm("input_layernorm", hidden)?,
                 projection: matrix(&[(&q, queries), (&k, kv), (&v, kv)], hidden)?,
                 head_norms,
+                rotates: !config.unrotated.contains(&index),
             },
             output: matrix(&[(&o, hidden)], queries)?,
             mlp_norm: norm("post_attention_layernorm", hidden)?,

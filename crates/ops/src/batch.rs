@@ -9,6 +9,8 @@ pub enum Pass {
     Probe,
     /// The decoder's layers alone, for their output. A probe is trained on that.
     States,
+    /// Reads back what the decoder's pass stashed after this layer.
+    Tap(usize),
 }
 
 /// The largest pass, for a backend that sets its memory aside beforehand.

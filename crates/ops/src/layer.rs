@@ -10,6 +10,8 @@ pub struct Qkv<B: Backend + ?Sized> {
     pub projection: B::Matrix,
     /// Qwen3's per-head norms of q and of k.
     pub head_norms: Option<[B::Norm; 2]>,
+    /// Whether RoPE turns q and k.
+    pub rotates: bool,
 }
 
 pub struct Layer<B: Backend> {

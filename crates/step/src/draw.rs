@@ -44,6 +44,8 @@ pub struct Sample {
     pub logprob: Option<f32>,
     /// Best first, and the lowest token first among equals.
     pub top: Vec<(Token, f32)>,
+    /// From a model that has taps: the row's hidden state after each tapped layer, `[taps, hidden]`.
+    pub states: Vec<f32>,
 }
 
 impl Draw {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use serde_json::{Value, json};
 use terminator_lab::{Progress, store};
-use terminator_model::card::{Data, Validation};
+use terminator_model::card::{Data, Size, Validation};
 use terminator_model::{Card, Config, Decoder};
 
 use crate::checkpoint::{self, Checkpoint};
@@ -60,6 +60,7 @@ impl Run {
             base_model: self.base_model.clone(),
             hidden_size: config.geometry.hidden,
             input_layer: config.layers - 1,
+            size: Size::Layer,
             markers: self.markers.clone(),
             data: Data {
                 train: self.train.counts,
@@ -67,7 +68,7 @@ impl Run {
             },
             recipe: json!(self.recipe),
             validation,
-            threshold: None,
+            levels: Default::default(),
             calibration: None,
         };
         let probe = &trainer.probe;

@@ -1,16 +1,16 @@
 //! From the QKV projection to rotated queries and a filled cache.
 
 use anyhow::{Result, ensure};
-use terminator_ops::Geometry;
+use terminator_ops::{Geometry, Qkv};
 use terminator_step::PAGE_TOKENS;
 
 use super::Cache;
 use super::slab::{PACKED, PLAIN};
-use crate::lanes;
 use crate::machine::Machine;
 use crate::memory::Disjoint;
 use crate::plan::Plan;
 use crate::rows::Rows;
+use crate::{Cpu, lanes};
 
 /// Norms and rotates the heads of `qkv` in place, caches keys and values, and returns the queries.
 pub fn prepare(
@@ -18,12 +18,13 @@ pub fn prepare(
     geometry: &Geometry,
     plan: &Plan,
     mut qkv: Rows,
-    norms: Option<&[Vec<f32>; 2]>,
+    weights: &Qkv<Cpu>,
     cache: &mut Cache,
 ) -> Result<Rows> {
     let &Geometry { heads, kv_heads, head_dim, norm_eps, ref rope, .. } = geometry;
     let (group, half, stride) = (geometry.group(), head_dim / 2, qkv.stride);
     ensure!(qkv.width == geometry.qkv_width(), "the QKV projection has {} rows", qkv.width);
+    let (norms, rotates) = (weights.head_norms.as_ref(), weights.rotates);
     plan.attention.check_pages(cache)?;
     let (values, writer) = (Disjoint::new(&mut qkv.values), cache.writer());
     let (runs, is_packed) = (&plan.page_runs, machine.instructions.packs_cache());
@@ -46,13 +47,17 @@ pub fn prepare(
                         if let Some([weights, _]) = norms {
                             lanes::normalize(head(query), weights, norm_eps);
                         }
-                        rotate(head(query), sines, cosines, factor);
+                        if rotates {
+                            rotate(head(query), sines, cosines, factor);
+                        }
                     }
                     let (key, value) = (head(heads + kv_head), head(heads + kv_heads + kv_head));
                     if let Some([_, weights]) = norms {
                         lanes::normalize(key, weights, norm_eps);
                     }
-                    rotate(key, sines, cosines, 1.0);
+                    if rotates {
+                        rotate(key, sines, cosines, 1.0);
+                    }
                     if is_packed {
                         page.write::<PACKED>(row.slot % PAGE_TOKENS, key, value);
                     } else {

@@ -114,7 +114,16 @@ impl Tile for Int8Tile {
 
     #[inline(always)]
     fn set_inputs<S: Simd>(inputs: &mut Int8Inputs, values: &[f32; DEPTH]) {
-        let (scale, mut sum) = (lanes::magnitude(values) / 127.0, 0);
+        let mut largest = lanes::magnitude(values);
+        if S::SUMS_PAIRS {
+            let mut sums = [0.0; DEPTH / 2];
+            for (sum, [first, second]) in sums.iter_mut().zip(values.as_chunks().0) {
+                *sum = first + second;
+            }
+            // Rounding both inputs away from zero takes their sum from 127 to 128 at most.
+            largest = lanes::magnitude(&[largest, lanes::magnitude(&sums)]);
+        }
+        let (scale, mut sum) = (largest / 127.0, 0);
         for (byte, value) in inputs.quads.as_flattened_mut().iter_mut().zip(values) {
             *byte = lanes::round(value * inverse(scale)) as i8;
             sum += i32::from(*byte);

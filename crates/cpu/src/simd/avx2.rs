@@ -36,6 +36,7 @@ impl Simd for Avx2 {
     const INT8_ROWS: usize = 2;
     const CHEAP_ROWS: usize = 3;
     const UNPACKS: bool = true;
+    const SUMS_PAIRS: bool = true;
     type Input = f32;
     type Sums = [__m256; 4];
     type Counts = [__m256i; 4];
@@ -113,8 +114,8 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn counts(self, _excess: i32) -> Self::Counts {
-        unsafe { [_mm256_setzero_si256(); 4] }
+    fn counts(self, excess: i32) -> Self::Counts {
+        unsafe { [_mm256_set1_epi32(-excess); 4] }
     }
 
     #[inline(always)]
@@ -127,12 +128,8 @@ impl Simd for Avx2 {
         unsafe {
             let weights = transmute::<&[Quads; 2], &[__m256i; 4]>(weights);
             for (part, &weights) in weights.iter().enumerate() {
-                // Two products of whole bytes would overflow 16 bits, so signs move to the inputs.
-                let signed = _mm256_xor_si256(weights, _mm256_set1_epi8(i8::MIN));
-                let magnitudes = _mm256_abs_epi8(signed);
                 for (counts, inputs) in counts.iter_mut().zip(inputs) {
-                    let input = _mm256_sign_epi8(_mm256_set1_epi32(cast(*inputs)), signed);
-                    let pairs = _mm256_maddubs_epi16(magnitudes, input);
+                    let pairs = _mm256_maddubs_epi16(weights, _mm256_set1_epi32(cast(*inputs)));
                     let quads = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
                     counts[part] = _mm256_add_epi32(counts[part], quads);
                 }

@@ -55,6 +55,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const UNPACKS: bool = false;
     /// Whether it keeps the cache in 12 bits. With few [`Simd::ROWS`], unpacking costs more than it saves.
     const PACKS_CACHE: bool = false;
+    /// Whether [`Simd::add_quads`] sums two neighbouring products in 16 bits. They fit if the two
+    /// inputs add up to at most 128, either way, which coarsens inputs by about a third of a bit.
+    const SUMS_PAIRS: bool = false;
     /// An activation as [`Simd::add_pairs`] reads it.
     type Input: Pod + Send + Sync;
     /// [`PANEL`] f32 in registers.

@@ -65,7 +65,7 @@ impl Model {
         Self {
             table: cpu.matrix(&table, precision).unwrap(),
             layer: Layer {
-                qkv: Qkv { norm: vec![1.0; hidden], projection, head_norms: None },
+                qkv: Qkv { norm: vec![1.0; hidden], projection, head_norms: None, rotates: true },
                 output: matrix(hidden, geometry.query_width(), 2),
                 mlp_norm: vec![1.0; hidden],
                 gate_up: matrix(2 * intermediate, hidden, 3),

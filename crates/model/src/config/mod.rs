@@ -21,6 +21,8 @@ pub struct Config {
     pub context: usize,
     /// Qwen3's per-head norms of q and k.
     pub head_norms: bool,
+    /// The layers without RoPE.
+    pub unrotated: Vec<usize>,
     /// Whether the embedding is also the output head. Stored weights have the last word.
     pub tied: bool,
 }
@@ -38,6 +40,9 @@ struct Fields {
     rms_norm_eps: f32,
     tie_word_embeddings: Option<bool>,
     rope_theta: Option<f64>,
+    /// 1 means that the layer has RoPE.
+    #[serde(default)]
+    no_rope_layers: Vec<u8>,
     rope_scaling: Option<RopeParameters>,
     rope_parameters: Option<RopeParameters>,
 }
@@ -91,6 +96,11 @@ impl Config {
             vocabulary: within("vocab_size", fields.vocab_size, 1 << 24)?,
             context: context.min(MAX_CONTEXT),
             head_norms: family == "qwen3",
+            unrotated: (0..)
+                .zip(fields.no_rope_layers)
+                .filter(|it| it.1 == 0)
+                .map(|it| it.0)
+                .collect(),
             tied: tied.unwrap_or(is_wrapper),
         })
     }
@@ -105,7 +115,7 @@ fn within(key: &str, value: usize, most: usize) -> Result<usize> {
 fn supported_family(decoder: &Value) -> Result<&str> {
     let family = decoder["model_type"].as_str().context("it has no model_type")?;
     ensure!(
-        matches!(family, "qwen3" | "ministral3" | "llama" | "mistral"),
+        matches!(family, "qwen3" | "ministral3" | "llama" | "mistral" | "smollm3"),
         "model_type {family:?} is not supported: only dense qwen3, ministral3, llama and mistral are"
     );
     for key in ["attention_bias", "mlp_bias", "rope_interleaved"] {

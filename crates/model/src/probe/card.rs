@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use terminator_exit::Levels;
 
 use crate::Files;
 
@@ -14,16 +15,38 @@ pub struct Card {
     pub hidden_size: usize,
     /// The decoder layer whose output the probe reads.
     pub input_layer: usize,
+    /// Version 1 knew only the paper's.
+    #[serde(default)]
+    pub size: Size,
     /// What opens and what closes a thought; `None` if the model's tokenizer has no such pair.
     pub markers: Option<[String; 2]>,
     pub data: Data,
     /// The settings of the training run, for the record.
     pub recipe: Value,
     pub validation: Option<Validation>,
-    /// The default of `--exit-threshold`. Calibration sets it.
-    pub threshold: Option<f32>,
-    /// The evidence for `threshold`, for the record.
+    /// The defaults of `--exit-signal`, `--exit-threshold` and `--exit-confidence`. Calibration
+    /// sets them; version 1 has only the threshold.
+    #[serde(flatten)]
+    pub levels: Levels,
+    /// The evidence for `levels`, for the record.
     pub calibration: Option<Value>,
+}
+
+/// What lies between the model's hidden state and the score.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Size {
+    /// A norm and one linear.
+    Linear,
+    /// A norm and two linears, with GELU on [`Size::MLP_WIDTH`] values between them.
+    Mlp,
+    /// The paper's: a decoder layer, a norm and one linear.
+    #[default]
+    Layer,
+}
+
+impl Size {
+    pub const MLP_WIDTH: usize = 64;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +73,7 @@ pub struct Validation {
 }
 
 impl Card {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
     pub const FILE_NAME: &str = "probe.json";
     /// The probe's tensors, beside the card.
     pub const WEIGHTS: &str = "probe.safetensors";
@@ -60,16 +83,16 @@ impl Card {
         let Some(blob) = files.find(Self::FILE_NAME)? else { return Ok(None) };
         let version = &blob.json::<Value>()?["version"];
         ensure!(
-            *version == Self::VERSION,
-            "{blob} has version {version}, and this release reads version {}",
+            (1..=Self::VERSION).any(|known| *version == known),
+            "{blob} has version {version}, and this release reads versions 1 to {}",
             Self::VERSION
         );
         let card: Self = blob.json()?;
         ensure!(
-            card.threshold.is_none_or(|threshold| (0.0..=1.0).contains(&threshold)),
-            "the threshold in {blob} must be from 0 to 1"
+            card.levels.are_probabilities(),
+            "the threshold in {blob} must be from 0 to 1, and so must its confidence"
         );
-        Ok(Some(card))
+        Ok(Some(Self { version: Self::VERSION, ..card }))
     }
 
     /// The contents of [`Self::FILE_NAME`].

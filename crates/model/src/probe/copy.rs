@@ -23,11 +23,12 @@ impl ProbeFile {
             base_model: self.base_model.clone().unwrap_or_default(),
             hidden_size: self.hidden,
             input_layer: self.input,
+            size: Default::default(),
             markers: None,
             data: Default::default(),
             recipe: Default::default(),
             validation: None,
-            threshold: None,
+            levels: Default::default(),
             calibration: None,
         }))
     }
@@ -47,11 +48,12 @@ mod tests {
         let (probe, folder) = (ProbeFile::locate(path).unwrap(), tempfile::tempdir().unwrap());
         let (blob, name) = probe.stored().unwrap();
         std::fs::write(folder.path().join(name), blob.bytes().unwrap()).unwrap();
-        let card = Card { threshold: Some(0.4), ..probe.card().unwrap() };
+        let mut card = probe.card().unwrap();
+        card.levels.threshold = Some(0.4);
         std::fs::write(folder.path().join(Card::FILE_NAME), card.to_json().unwrap()).unwrap();
 
         let copy = ProbeFile::locate(folder.path().to_str().unwrap()).unwrap();
-        assert_eq!((probe.threshold, copy.threshold), (None, Some(0.4)));
+        assert_eq!((probe.levels.threshold, copy.levels.threshold), (None, Some(0.4)));
         assert_eq!((copy.layers, copy.head.linears), (probe.layers, probe.head.linears));
     }
 }

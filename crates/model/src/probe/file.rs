@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use terminator_exit::Levels;
 
+use super::card::Size;
 use super::head::{Activation, HeadShape};
 use crate::torch::{Archive, Object};
 use crate::{Blob, Card, Config, Files, Weights, checkpoint};
@@ -18,8 +20,8 @@ pub struct ProbeFile {
     pub files: Option<Files>,
     /// The model that it was trained on: a hub id or a path.
     pub base_model: Option<String>,
-    /// Its card's calibrated threshold.
-    pub threshold: Option<f32>,
+    /// What its card proves.
+    pub levels: Levels,
     pub(crate) hidden: usize,
     /// The decoder layer whose output it reads.
     pub(crate) input: usize,
@@ -65,18 +67,18 @@ impl ProbeFile {
         if files.find(Card::WEIGHTS)?.is_none()
             && let Some(published) = Self::find_as(files, NAMES[0])?
         {
-            return Ok(Self { threshold: card.threshold, ..published });
+            return Ok(Self { levels: card.levels, ..published });
         }
         let name = format!("{files}/{}", Card::WEIGHTS);
         let tensors = checkpoint::read_file(files.open(Card::WEIGHTS)?, |name| Some(name))?;
         Ok(Self {
             files: Some(files.clone()),
             base_model: Some(card.base_model),
-            threshold: card.threshold,
+            levels: card.levels,
             hidden: card.hidden_size,
             input: card.input_layer,
-            layers: 1,
-            head: HeadShape::LINEAR,
+            layers: usize::from(card.size == Size::Layer),
+            head: if card.size == Size::Mlp { HeadShape::MLP } else { HeadShape::LINEAR },
             weights: Weights::stored(format!("the probe {name}"), tensors),
             name,
         })
@@ -93,7 +95,7 @@ impl ProbeFile {
             name: "random weights that never vote".into(),
             files: None,
             base_model: None,
-            threshold: None,
+            levels: Levels::default(),
             hidden: config.geometry.hidden,
             input: config.layers - 1,
             layers: 1,
@@ -144,7 +146,7 @@ impl ProbeFile {
         Ok(Self {
             files: Some(files),
             base_model: Some(base_model.context("its config has no model_name")?.into()),
-            threshold: None,
+            levels: Levels::default(),
             hidden,
             input: count(root, "layer_idx")?.context("it has no layer_idx")?,
             layers,

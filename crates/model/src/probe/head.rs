@@ -4,6 +4,7 @@ use std::f32::consts::FRAC_1_SQRT_2;
 
 use anyhow::Result;
 
+use super::card::Size;
 use crate::Weights;
 
 /// Random weights give logits of about unit variance, so with this bias a random probe never votes.
@@ -45,6 +46,7 @@ impl Activation {
 
 impl HeadShape {
     pub const LINEAR: Self = Self { linears: 1, width: 1, activation: Activation::Gelu };
+    pub const MLP: Self = Self { linears: 2, width: Size::MLP_WIDTH, ..Self::LINEAR };
 
     /// Its name in the state dict, where an activation and a dropout stand between two linears.
     pub fn linear(&self, index: usize) -> String {

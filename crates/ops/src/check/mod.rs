@@ -75,6 +75,8 @@ impl Check {
             pair.step("many sequences with a shared prefix", &chunks)?;
         }
         pair.score(&(0..SEQUENCES).map(|sequence| (sequence, 4)).collect::<Vec<_>>())?;
+        pair.lengths[0] -= 3;
+        pair.compare(Pass::Tap(0), &[(0, 3, 3)]).context("in a tap")?;
         pair.compare(Pass::States, &[(3, 21, 0), (4, 2, 0)]).context("in hidden states")?;
         Ok(pair.worst)
     }
@@ -153,7 +155,7 @@ impl<B: Backend> Pair<B> {
             Pass::Decoder => self.vocabulary,
             // The probe has one logit a row, so its rows are judged together.
             Pass::Probe => actual.len(),
-            Pass::States => actual.len() / batch.row_count(),
+            Pass::States | Pass::Tap(_) => actual.len() / batch.row_count(),
         };
         for (row, (actual, expected)) in
             actual.chunks(width).zip(expected.chunks(width)).enumerate()

@@ -39,6 +39,7 @@ impl<B: Backend> Model<B> {
                     norm: norm(hidden, 3)?,
                     projection: matrix(geometry.qkv_width(), hidden, 2)?,
                     head_norms,
+                    rotates: true,
                 },
                 output: matrix(hidden, geometry.query_width(), 3)?,
                 mlp_norm: norm(hidden, 4)?,
@@ -69,6 +70,7 @@ impl<B: Backend> Model<B> {
                 let x = backend.embed(plan, &self.table)?;
                 backend.expose(self.layer.forward(backend, plan, x, &mut self.cache)?).map(Some)
             }
+            Pass::Tap(_) => backend.expose(backend.recall(plan, &self.stash)?).map(Some),
             Pass::Probe => {
                 let x = backend.recall(plan, &self.stash)?;
                 let x = self.layer.forward(backend, plan, x, &mut self.probe_cache)?;

@@ -149,11 +149,14 @@ impl Backend for Portable {
             queries = self.normed(&queries, query_norm)?;
             keys = self.normed(&keys, key_norm)?;
         }
-        let kv = Tensor::stack(&[plan.rotated(&keys)?, values], 1)?;
+        if weights.rotates {
+            (queries, keys) = (plan.rotated(&queries)?, plan.rotated(&keys)?);
+        }
+        let kv = Tensor::stack(&[keys, values], 1)?;
         cache.write(plan.rows.iter().map(|row| row.slot), &kv)?;
         let factors = plan.rows.iter().map(|row| rope.query_factor(row.position));
         let factors = Tensor::from_iter(factors, x.device())?.unsqueeze(1)?;
-        Ok(plan.rotated(&queries)?.reshape((rows, ()))?.broadcast_mul(&factors)?)
+        Ok(queries.reshape((rows, ()))?.broadcast_mul(&factors)?)
     }
 
     fn attend(&self, plan: &Plan, queries: &Tensor, cache: &Slots) -> Result<Tensor> {

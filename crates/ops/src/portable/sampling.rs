@@ -29,7 +29,7 @@ pub fn sample(logits: &[f32], draw: &Draw) -> Option<Sample> {
     let total: f64 = raw.iter().map(|&(_, logit)| f64::from(logit - raw[0].1).exp()).sum();
     let logprob = |logit: f32| logit - raw[0].1 - total.ln() as f32;
     let top = raw.iter().take(count).map(|&(token, logit)| (token, logprob(logit))).collect();
-    Some(Sample { token, logprob: Some(logprob(logits[token as usize])), top })
+    Some(Sample { token, logprob: Some(logprob(logits[token as usize])), top, ..Sample::default() })
 }
 
 /// The finite logits, highest first.

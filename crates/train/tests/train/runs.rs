@@ -113,7 +113,7 @@ fn a_probe_of_version_1_serves_with_its_threshold() {
     assert_serves_as_validated(&path("version-1"));
     for name in ["version-1", "version-1/probe.json", "version-1/probe.safetensors"] {
         assert_eq!(
-            Tiny::with_probe("ministral", &path(name)).0.probe.unwrap().threshold,
+            Tiny::with_probe("ministral", &path(name)).0.probe.unwrap().levels.threshold,
             Some(0.85)
         );
     }
@@ -122,9 +122,9 @@ fn a_probe_of_version_1_serves_with_its_threshold() {
 #[test]
 fn a_card_of_a_later_version_or_with_an_impossible_threshold_is_refused() {
     let (card, folder) = (fs::read(path("version-1/probe.json")).unwrap(), TempDir::new().unwrap());
-    for (key, cause) in [("version", "has version 2"), ("threshold", "must be from 0 to 1")] {
+    for (key, cause) in [("version", "has version 3"), ("threshold", "must be from 0 to 1")] {
         let mut card: Value = serde_json::from_slice(&card).unwrap();
-        card[key] = 2.into();
+        card[key] = 3.into();
         fs::write(folder.path().join(Card::FILE_NAME), card.to_string()).unwrap();
         assert_refused(Card::find(&Files::Folder(folder.path().into())), cause);
     }
