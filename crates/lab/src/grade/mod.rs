@@ -1,10 +1,13 @@
 //! Finds the final answer in a reply, and says whether two answers are the same.
 
+mod boxes;
 mod expression;
 mod extract;
 mod notation;
+mod sentence;
 mod shape;
 mod unit;
+mod words;
 
 pub use extract::final_answer;
 use shape::Lists;
@@ -45,6 +48,7 @@ fn compare(first: &str, second: &str, lists: Lists) -> bool {
     let mean_the_same = || {
         let (first, second) = (notation::plain(first), notation::plain(second));
         first.unit.zip(second.unit).is_none_or(|(a, b)| a == b)
+            && first.currency.zip(second.currency).is_none_or(|(a, b)| a == b)
             && shape::same(&first.text, &second.text, lists)
     };
     same_words(first, second) || is_short && mean_the_same()

@@ -8,6 +8,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("", &["{,}", ",\\! ", ",\\!"]),
     ("", &["\\left", "\\right", "\\displaystyle", "\\$", "$", "**", "\\!", "\\(", "\\)"]),
     ("", &["\\[", "\\]", "^{\\circ}", "^\\circ", "\\circ", "\\degree", "°"]),
+    ("", &["£", "€", "¥", "₹", "¢", "\\pounds", "\\euro", "`"]),
     (" ", &["\\qquad", "\\quad", "\\,", "\\;", "\\:", "\\ ", "~"]),
     ("\\frac", &["\\dfrac", "\\tfrac", "\\cfrac"]),
     ("\\binom", &["\\dbinom"]),
@@ -19,26 +20,32 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("≤", &["\\leq", "\\le", "<="]),
     ("≥", &["\\geq", "\\ge", ">="]),
     ("∞", &["+\\infty", "\\infty"]),
-    ("=", &["\\in", "\\approx"]),
+    ("=", &["\\in", "\\approx", "≈"]),
     ("∪", &["\\cup"]),
     ("±", &["\\pm"]),
     ("π", &["\\pi"]),
     ("\\sqrt", &["√"]),
+    ("\\frac12", &["½"]),
+    ("\\frac14", &["¼"]),
+    ("\\frac34", &["¾"]),
     ("^2", &["²"]),
     ("^3", &["³"]),
 ];
-const WRAPPERS: [&str; 8] =
-    ["boxed", "text", "textbf", "textit", "textrm", "mbox", "mathrm", "mathbf"];
+const WRAPPERS: [&str; 10] =
+    ["boxed", "fbox", "framebox", "text", "textbf", "textit", "textrm", "mbox", "mathrm", "mathbf"];
+const CLAUSE_WORDS: &str = "no not yes for when if unless at is has but while so since because";
 
 pub struct Plain {
     /// With one spelling for each symbol, and no wrappers, unit, spaces or final stop.
     /// Rows of a matrix end in `;`, and "and" and "or" are commas.
     pub text: String,
     pub unit: Option<String>,
+    pub currency: Option<&'static str>,
 }
 
 pub fn plain(answer: &str) -> Plain {
-    let mut text = answer.to_owned();
+    let mut text: String = answer.chars().map(narrow).collect();
+    let currency = unit::currency(&text);
     for (plain, spellings) in SPELLINGS {
         text = spellings.iter().fold(text, |text, spelling| text.replace(spelling, plain));
     }
@@ -54,10 +61,33 @@ pub fn plain(answer: &str) -> Plain {
     let (words, unit) = unit::split(&words, is_text)
         .map_or((&words[..], None), |(number, unit)| (number, Some(unit)));
     let joins = |word| words.len() > 2 && ["and", "or"].contains(&word);
-    let text: String = words.iter().map(|&word| if joins(word) { "," } else { word }).collect();
+    let text: String = mixed_number(words).unwrap_or_else(|| {
+        words.iter().map(|&word| if joins(word) { "," } else { word }).collect()
+    });
     let text = text.replace(",,", ",");
+    // An equation passes for its last side, which "No solution for n = 3" must not.
+    let is_clause = |word: &&str| CLAUSE_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word));
+    let text = if words.iter().any(is_clause) { text.replace('=', ":") } else { text };
     let is_grouped = words.len() == 1 && has_thousands_commas(&text);
-    Plain { text: if is_grouped { text.replace(',', "") } else { text }, unit }
+    Plain { text: if is_grouped { text.replace(',', "") } else { text }, unit, currency }
+}
+
+/// The ASCII twin of a full-width character.
+fn narrow(character: char) -> char {
+    match character {
+        '！'..='～' => char::from((u32::from(character) - u32::from('！')) as u8 + b'!'),
+        '。' => '.',
+        _ => character,
+    }
+}
+
+/// Without its space, `1 1/2` would be eleven halves.
+fn mixed_number(words: &[&str]) -> Option<String> {
+    let [whole, fraction] = words else { return None };
+    let (above, below) = fraction.split_once('/')?;
+    let is_mixed = [whole, above, below].iter().all(|part| part.parse::<i64>().is_ok())
+        && !above.starts_with(['+', '-']);
+    is_mixed.then(|| format!("{whole}\\frac{{{above}}}{{{below}}}"))
 }
 
 /// `\text{a}` becomes ` a `.
@@ -74,7 +104,7 @@ fn unwrap(text: &str) -> String {
 }
 
 /// The letter of `(B)`, `B) Paris` or `B. Paris`.
-fn choice<'a>(words: &[&'a str]) -> Option<&'a str> {
+pub fn choice<'a>(words: &[&'a str]) -> Option<&'a str> {
     let letter = words.first()?.trim_start_matches('(').strip_suffix([')', '.', ':'])?;
     let is_choice = letter.len() == 1 && ("A"..="J").contains(&letter);
     let is_formula = words.get(1).is_some_and(|word| word.starts_with(['+', '*', '/', '(', ',']));
