@@ -1,15 +1,20 @@
-"""The real chat templates and Qwen3's tokenizer give the ids that transformers gives."""
+"""The real chat templates and tokenizers give the ids that transformers gives."""
 
+import copy
 import json
 from dataclasses import dataclass
 
 import openai
 import pytest
-from transformers import AutoTokenizer, Qwen3Config
+from transformers import AutoTokenizer, Qwen3Config, tokenization_utils_base
 
 QWEN = "Qwen3.chat_template.jinja"
 QWEN_AT_LAUNCH = "Qwen3.chat_template.launch.jinja"
 MINISTRAL = "Ministral-3-14B-Reasoning-2512.chat_template.jinja"
+QWQ = "templates/Qwen-QwQ-32B.jinja"
+R1_QWEN = "templates/deepseek-ai-DeepSeek-R1-Distill-Qwen-32B.jinja"
+R1_LLAMA = "templates/deepseek-ai-DeepSeek-R1-Distill-Llama-8B.jinja"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 MINISTRAL_MARKERS = [
     *("[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[INST]", "[/INST]", "[THINK]", "[/THINK]"),
     *("[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_CALLS]", "[ARGS]"),
@@ -21,7 +26,7 @@ TOOLS = [
         "type": "function",
         "function": {
             "name": "weather",
-            "description": 'Says if it\'s <warm> & "dry" in Łódź ☀️.\nTwo lines.',
+            "description": 'Says if it\'s <warm> & "dry" in Łódź ☀️.\nTwo\u00a0lines.\u200b',
             "parameters": {
                 "type": "object",
                 "required": ["city"],
@@ -96,6 +101,12 @@ QWEN_CONVERSATIONS = {
     "roles in any order": [system("A"), system("B"), user("C"), user("D"), system("E")],
     "a tool's result as a user": [user("Hi"), user("<tool_response>\n3\n</tool_response>")],
 }
+SMOLLM3_CONVERSATIONS = {
+    **QWEN_CONVERSATIONS,
+    "thinking on": [system("Be brief. /think"), user("Hi"), assistant("Hello"), user("Bye")],
+    "thinking off": [system("/no_think"), user("Hi"), assistant("Hello"), user("Bye")],
+    "no header": [system("/system_override Be brief."), user("Hi")],
+}
 ENDINGS = [{"add_generation_prompt": True}, {"add_generation_prompt": False}]
 CONTINUE = {"add_generation_prompt": False, "continue_final_message": True}
 
@@ -123,15 +134,18 @@ class Pair:
         assert self.tokenizer.decode(ours) == self.tokenizer.decode(theirs)
         assert ours == theirs
 
+    def assert_same_in_every_setting(self, sent, meant):
+        """We render the messages `sent` as transformers renders the messages `meant`."""
+        for tools in (None, TOOLS):
+            for variables in (None, {"enable_thinking": True}, {"enable_thinking": False}):
+                for ending in ENDINGS:
+                    case = {"variables": variables, "tools": tools, **ending}
+                    self.assert_same(self.ours(sent, **case), self.theirs(meant, **case))
+
 
 @pytest.fixture(scope="module")
-def load(serve, real_data, tmp_path_factory):
-    def load(template):
-        tokenizer = AutoTokenizer.from_pretrained(real_data / "qwen3-tokenizer")
-        tokenizer.chat_template = (real_data / template).read_text()
-        if template == MINISTRAL:
-            tokenizer.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
-            tokenizer.add_tokens(MINISTRAL_MARKERS, special_tokens=True)
+def pair_with(serve, tmp_path_factory):
+    def pair_with(tokenizer):
         folder = tmp_path_factory.mktemp("model")
         tokenizer.save_pretrained(folder)
         shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
@@ -140,7 +154,34 @@ def load(serve, real_data, tmp_path_factory):
         server = serve(str(folder), "--load-format=dummy")
         return Pair(server.url, server.client, tokenizer)
 
+    return pair_with
+
+
+@pytest.fixture(scope="module")
+def load(pair_with, real_data):
+    """Qwen3's tokenizer stands in for those that are not at hand."""
+
+    def load(template):
+        tokenizer = AutoTokenizer.from_pretrained(real_data / "qwen3-tokenizer")
+        tokenizer.chat_template = (real_data / template).read_text()
+        if template == MINISTRAL:
+            tokenizer.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
+            tokenizer.add_tokens(MINISTRAL_MARKERS, special_tokens=True)
+        if template in (R1_QWEN, R1_LLAMA):
+            tokenizer.add_special_tokens({"bos_token": "<｜begin▁of▁sentence｜>"})
+        return pair_with(tokenizer)
+
     return load
+
+
+@pytest.fixture(scope="module")
+def smollm3(pair_with):
+    return pair_with(AutoTokenizer.from_pretrained(SMOLLM3))
+
+
+@pytest.fixture(scope="module")
+def qwq(load):
+    return load(QWQ)
 
 
 @pytest.fixture(scope="module", params=[QWEN, QWEN_AT_LAUNCH])
@@ -161,14 +202,81 @@ def with_thinking_parts(message):
     return {**message, "content": [thinking, {"type": "text", "text": message["content"]}]}
 
 
+def with_argument_objects(message):
+    """A template that applies `tojson` to a call's arguments needs them as an object."""
+    message = copy.deepcopy(message)
+    for call in message.get("tool_calls", []):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return message
+
+
+def with_null_content(message):
+    """The R1 templates tell a turn of calls alone by its null content."""
+    return {**message, "content": message["content"] or None} if "tool_calls" in message else message
+
+
+def with_written_calls(message):
+    """SmolLM3's template drops `tool_calls`, so they go into the content."""
+    calls = with_argument_objects(message).get("tool_calls", [])
+    texts = [json.dumps(call["function"], ensure_ascii=False) for call in calls]
+    parts = [message["content"], *(f"<tool_call>\n{text}\n</tool_call>" for text in texts)]
+    return {**message, "content": "\n".join(filter(None, parts))}
+
+
 @pytest.mark.parametrize("name", QWEN_CONVERSATIONS)
 def test_qwen_prompts(qwen, name):
     messages = QWEN_CONVERSATIONS[name]
-    for tools in (None, TOOLS):
-        for variables in (None, {"enable_thinking": True}, {"enable_thinking": False}):
-            for ending in ENDINGS:
-                case = {"variables": variables, "tools": tools, **ending}
-                qwen.assert_same(qwen.ours(messages, **case), qwen.theirs(messages, **case))
+    qwen.assert_same_in_every_setting(messages, messages)
+
+
+@pytest.mark.parametrize("name", QWEN_CONVERSATIONS)
+def test_qwq_prompts(qwq, name):
+    messages = QWEN_CONVERSATIONS[name]
+    qwq.assert_same_in_every_setting(messages, [*map(with_argument_objects, messages)])
+
+
+@pytest.mark.parametrize("template", [R1_QWEN, R1_LLAMA])
+def test_r1_prompts(load, template, monkeypatch):
+    # Transformers drops a null content before it renders, and then these templates fail.
+    monkeypatch.setattr(tokenization_utils_base, "_normalize_chat_messages", list)
+    pair = load(template)
+    for messages in QWEN_CONVERSATIONS.values():
+        meant = map(with_null_content, messages)
+        meant = map(with_argument_objects, meant) if template == R1_QWEN else meant
+        pair.assert_same_in_every_setting(messages, [*meant])
+
+
+@pytest.mark.parametrize("name", SMOLLM3_CONVERSATIONS)
+def test_smollm3_prompts(smollm3, name):
+    messages = SMOLLM3_CONVERSATIONS[name]
+    smollm3.assert_same_in_every_setting(messages, [*map(with_written_calls, messages)])
+
+
+def test_smollm3_lists_as_many_tools_as_an_agent_has(smollm3):
+    functions = [{"name": f"tool{index}", "description": "word " * 200} for index in range(128)]
+    tools = [{"type": "function", "function": function} for function in functions]
+    messages = [user("Hi")]
+    smollm3.assert_same(smollm3.ours(messages, tools=tools), smollm3.theirs(messages, tools=tools))
+
+
+@pytest.mark.parametrize("family", ["smollm3", "qwq"])
+def test_even_random_weights_make_the_call_that_is_demanded(request, family):
+    client = request.getfixturevalue(family).client
+    city = {"type": "string", "enum": ["Oslo", "東京"]}
+    schema = {"type": "object", "properties": {"city": city}, "required": ["city"]}
+    function = {"name": "weather", "parameters": schema | {"additionalProperties": False}}
+    reply = client.chat.completions.create(
+        model=client.models.list().data[0].id,
+        messages=[user("Weather?")],
+        tools=[{"type": "function", "function": function | {"strict": True}}],
+        tool_choice={"type": "function", "function": {"name": "weather"}},
+        max_tokens=200,
+        seed=0,
+        extra_body={"chat_template_kwargs": {"enable_thinking": True}, "thinking_token_budget": 4},
+    )
+    (call,) = reply.choices[0].message.tool_calls
+    assert call.function.name == "weather"
+    assert json.loads(call.function.arguments)["city"] in city["enum"]
 
 
 def test_qwen_takes_each_spelling_of_a_message(qwen):

@@ -8,7 +8,8 @@ use crate::Error;
 pub struct Conversation {
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
-    /// `chat_template_kwargs`. `enable_thinking: false` turns thinking off in every family.
+    /// `chat_template_kwargs`. `enable_thinking: false` turns thinking off in every family, though
+    /// SmolLM3 obeys a `/think` in the system message first.
     pub variables: Map<String, Value>,
     pub ending: Ending,
 }

@@ -43,7 +43,8 @@ pub struct Text {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prompt {
     pub tokens: Vec<Token>,
-    /// Where it leaves the thought. Only the template and the request's settings decide this.
+    /// Where it leaves the thought. Only the template and the settings that it obeys decide this:
+    /// a marker in a message does not.
     pub phase: Phase,
 }
 
@@ -99,15 +100,16 @@ impl Text {
             return Err(Error::TooLong { tokens: conversation.messages.len() });
         }
         let text = template.render(conversation)?;
-        let opens_thought = |markers: ThoughtMarkers| {
-            let marker = String::from_utf8_lossy(self.tokenizer.bytes(markers.open));
+        let ends_with = |marker: Token| {
+            let marker = String::from_utf8_lossy(self.tokenizer.bytes(marker));
             text.trim_end().ends_with(&*marker) && template.ends_with(conversation, &marker)
         };
         let phase = match (self.thought, conversation.ending) {
             (None, _) | (_, Ending::Continue) => Phase::After,
-            (Some(markers), Ending::NewTurn) if opens_thought(markers) => Phase::Inside,
-            _ if conversation.thinking_is_off() => Phase::After,
-            _ => Phase::Before,
+            (Some(markers), Ending::NewTurn) if ends_with(markers.open) => Phase::Inside,
+            (Some(markers), Ending::NewTurn) if ends_with(markers.close) => Phase::After,
+            _ if template.thinks(conversation) => Phase::Before,
+            _ => Phase::After,
         };
         Ok(Prompt { tokens: self.tokenizer.encode_within(&text, false, limit)?, phase })
     }

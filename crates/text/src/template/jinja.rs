@@ -6,6 +6,7 @@ use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value};
 
 use super::python_json::tojson;
+use super::python_repr::string;
 
 /// A template is the model publisher's code. Qwen3's needs about 150 for each message.
 const FUEL: u64 = 20_000_000;
@@ -23,6 +24,7 @@ impl Jinja {
         environment.set_fuel(Some(FUEL));
         environment.set_debug(false);
         environment.add_filter("tojson", tojson);
+        environment.add_filter("string", string);
         environment
             .add_function("raise_exception", |message: String| Err::<String, _>(refusal(message)));
         environment.add_function("strftime_now", |format: &str| {

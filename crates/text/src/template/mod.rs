@@ -3,6 +3,8 @@
 mod jinja;
 mod ministral;
 mod python_json;
+mod python_repr;
+mod smollm3;
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
@@ -14,14 +16,21 @@ use jinja::Jinja;
 /// Put after a message that is to be continued, to find where the template ends it.
 const CONTINUE_HERE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
 
+/// A template that holds one of these can take a call's arguments as a string.
+const USES_OF_ARGUMENT_TEXT: [&str; 3] =
+    ["arguments is string", "arguments is not string", "['arguments'] + "];
+
 pub struct Template {
     jinja: Jinja,
     /// `bos_token` and its kind.
     named_tokens: Map<String, Value>,
     is_ministral: bool,
+    is_smollm3: bool,
     instruction_to_think: Option<String>,
     /// Whether a call's arguments may be given as text, which keeps them as the model wrote them.
     takes_argument_text: bool,
+    /// Whether it tells a turn of calls alone by its null content, as the R1 distillations' do.
+    takes_null_content: bool,
 }
 
 impl Template {
@@ -43,10 +52,10 @@ impl Template {
             jinja: Jinja::compile(source).context("the chat template is not valid")?,
             named_tokens,
             is_ministral: source.contains("[INST]") && source.contains("[SYSTEM_PROMPT]"),
+            is_smollm3: source.contains(smollm3::THINKING_OFF) && !source.contains("tool_calls"),
             instruction_to_think: None,
-            takes_argument_text: ["arguments is string", "arguments is not string"]
-                .iter()
-                .any(|test| source.contains(test)),
+            takes_argument_text: USES_OF_ARGUMENT_TEXT.iter().any(|it| source.contains(it)),
+            takes_null_content: source.contains("['content'] is not none"),
         };
         if template.is_ministral {
             let prompt = template.render(&stand_in(Map::new()))?;
@@ -60,6 +69,12 @@ impl Template {
         self.is_ministral
     }
 
+    /// Whether the prompt for `conversation` lets the model think.
+    pub fn thinks(&self, conversation: &Conversation) -> bool {
+        let switch = smollm3::thinking_switch(&conversation.messages).filter(|_| self.is_smollm3);
+        switch.unwrap_or(!conversation.thinking_is_off())
+    }
+
     pub fn render(&self, conversation: &Conversation) -> Result<String, Error> {
         if conversation.messages.is_empty() {
             return Err(Error::Prompt("a conversation needs at least one message".into()));
@@ -70,7 +85,7 @@ impl Template {
             conversation.messages.clone()
         };
         if let Some(instruction) = &self.instruction_to_think {
-            ministral::set_thinking(&mut messages, instruction, !conversation.thinking_is_off());
+            ministral::set_thinking(&mut messages, instruction, self.thinks(conversation));
         }
         let continues = conversation.ending == Ending::Continue;
         if let Some(last) = messages.last_mut().filter(|_| continues) {
@@ -121,8 +136,14 @@ impl Template {
             }
             _ => {}
         }
-        if !message.calls.is_empty() {
-            fields["tool_calls"] = message.calls.iter().map(|call| self.call(call)).collect();
+        let calls: Vec<_> = message.calls.iter().map(|call| self.call(call)).collect();
+        if self.is_smollm3 {
+            fields["content"] = smollm3::text_with_calls(text, &calls).into();
+        } else if !calls.is_empty() {
+            fields["tool_calls"] = calls.into();
+            if self.takes_null_content && text.is_empty() {
+                fields["content"] = Value::Null;
+            }
         }
         for (key, value) in [("tool_call_id", &message.call_id), ("name", &message.name)] {
             if let Some(value) = value {

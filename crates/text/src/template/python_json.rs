@@ -25,6 +25,14 @@ pub fn tojson(value: &minijinja::Value, options: Kwargs) -> Result<String, Error
     Ok(writer.text)
 }
 
+/// `json.dumps` with its usual separators.
+pub fn dumps(value: &Value) -> String {
+    let (comma, colon) = (", ".into(), ": ".into());
+    let mut writer = Writer { text: String::new(), indent: None, comma, colon, ascii: false };
+    writer.value(value, 0);
+    writer.text
+}
+
 struct Writer {
     text: String,
     indent: Option<usize>,
@@ -93,7 +101,7 @@ impl Writer {
 }
 
 /// Both languages switch to an exponent at the same sizes, but Python gives it a sign and two digits.
-fn python_number(number: &Number) -> String {
+pub fn python_number(number: &Number) -> String {
     let Some(float) = number.as_f64().filter(|_| number.is_f64()) else {
         return number.to_string();
     };

@@ -1,4 +1,4 @@
-//! Tiny models of both families: a token for each byte, a few longer ones, and the markers.
+//! Tiny models of each family: a token for each byte, a few longer ones, and the markers.
 
 use serde_json::{Map, Value, json};
 use terminator_engine::{FinishReason, Kind};
@@ -43,6 +43,17 @@ const MINISTRAL_TEMPLATE: &str = "\
   {%- else %}[THINK]{{ message.content[0].thinking }}[/THINK]{{ message.content[1].text + eos_token }}
   {%- endif %}
 {%- endfor %}";
+
+const SMOLLM3_TEMPLATE: &str = "\
+{% set system = messages[0].content if messages[0].role == 'system' else '' %}
+{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}
+{% if '/no_think' in system or (enable_thinking is false and '/think' not in system) %}
+<think>\n\n</think>
+{% endif %}";
+
+pub fn smollm3() -> Text {
+    qwen_with(SMOLLM3_TEMPLATE)
+}
 
 pub fn qwen() -> Text {
     qwen_with(QWEN_TEMPLATE)

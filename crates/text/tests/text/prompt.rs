@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 use terminator_engine::Phase;
 use terminator_text::{Call, Conversation, Ending, Files, Message, Role, Text, Tool};
 
-use crate::models::{encode, ministral, qwen, qwen_tokenizer, qwen_with};
+use crate::models::{
+    encode, ministral, qwen, qwen_tokenizer, qwen_with, read, smollm3, tag, with_calls,
+};
 
 fn chat(messages: &[(Role, &str)], variables: Value) -> Conversation {
     Conversation {
@@ -40,6 +42,20 @@ fn tojson_is_pythons() {
     assert_eq!(
         evaluate("{{ v | tojson(separators=(',', ':')) }}", value),
         r#"{"z":["é😀"],"a":[]}"#
+    );
+}
+
+/// The expected text is what Python's `str` gives.
+#[test]
+fn a_dict_prints_as_pythons() {
+    let value = json!({"v": {
+        "z": ["it's", "'\"", "e\u{301}\n\\\0\u{a0}\u{200b}😀\u{e0001}"],
+        "a": [1, 2.0, 1e-7, 1e16, null, true, {}],
+    }});
+    let texts = "[\"it's\", '\\'\"', 'e\u{301}\\n\\\\\\x00\\xa0\\u200b😀\\U000e0001']";
+    assert_eq!(
+        evaluate("{{ v | string }} {{ v.z[0] | string }}", value),
+        format!("{{'z': {texts}, 'a': [1, 2.0, 1e-07, 1e+16, None, True, {{}}]}} it's")
     );
 }
 
@@ -96,6 +112,52 @@ fn only_the_template_and_settings_decide_the_phase() {
         phase(&qwen_with("{{ messages[0].content }}"), "<think>\n", json!({})),
         Phase::Before
     );
+}
+
+#[test]
+fn a_template_that_closes_the_thought_unasked_leaves_none_to_come() {
+    let text = qwen_with("<think>\n{% if not enable_thinking %}</think>{% endif %}");
+    let phase = |variables| render(&text, &chat(&[(Role::User, "Hi")], variables)).1;
+    assert_eq!(phase(json!({})), Phase::After);
+    assert_eq!(phase(json!({"enable_thinking": true})), Phase::Inside);
+}
+
+#[test]
+fn smollm3s_phase_follows_the_switch_in_its_system_message() {
+    for (role, said, enabled, thinks) in [
+        (Role::System, "Be kind.", true, true),
+        (Role::System, "Be kind.", false, false),
+        (Role::System, "Be kind. /no_think", true, false),
+        (Role::System, "/think", false, true),
+        (Role::System, "/think /no_think", true, false),
+        (Role::User, "/no_think", true, true),
+    ] {
+        let conversation = chat(&[(role, said)], json!({"enable_thinking": enabled}));
+        let (prompt, phase) = render(&smollm3(), &conversation);
+        assert_eq!(prompt.ends_with("</think>\n"), !thinks, "{said}, {enabled}");
+        assert_eq!(phase, if thinks { Phase::Before } else { Phase::After }, "{said}, {enabled}");
+    }
+    let to_qwen = chat(&[(Role::System, "/no_think")], json!({}));
+    assert_eq!(render(&qwen(), &to_qwen).1, Phase::Before);
+}
+
+#[test]
+fn smollm3_sees_its_past_calls_as_it_would_write_them() {
+    let call = |name: &str, arguments: &str| Call {
+        id: None,
+        name: name.into(),
+        arguments: arguments.into(),
+    };
+    let mut conversation = chat(&[(Role::Assistant, "On it.")], json!({}));
+    conversation.messages[0].calls = vec![call("f", r#"{"a":"é"}"#), call("g", "")];
+    let text = smollm3();
+    let turn = render(&text, &conversation).0;
+    let first = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": \"é\"}}\n</tool_call>";
+    let second = "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>";
+    assert_eq!(turn, format!("On it.\n{first}\n{second}<|im_end|>"));
+
+    let reply = read(&text, with_calls(), &tag(&text, &encode(&text, &turn)));
+    assert_eq!(reply.calls, [("f".into(), r#"{"a": "é"}"#.into()), ("g".into(), "{}".into())]);
 }
 
 #[test]
