@@ -4,16 +4,19 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 from conftest import BINARY
+from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
 CONFIGS = [(f"Qwen3-{size}B.config.json", {}) for size in ("0.6", "1.7", "4", "8", "14")] + [
     ("Qwen3-8B.config.json", {"rope_scaling": YARN}),
     ("Ministral-3-3B.config.RECONSTRUCTED.json", {}),
+    ("Qwen3-8B.config.json", {"model_type": "qwen2"}),
 ]
 SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CONVERSATIONS = [
@@ -32,7 +35,15 @@ NEAR_TIE = 0.125
 
 @pytest.mark.parametrize(("name", "changes"), CONFIGS)
 def test_a_real_config_reads_as_in_transformers(real_data, tmp_path, name, changes):
-    config = json.loads((real_data / name).read_text()) | changes
+    assert_reads_as_in_transformers(json.loads((real_data / name).read_text()) | changes, tmp_path)
+
+
+def test_the_config_of_smollm3_reads_as_in_transformers(tmp_path):
+    path = Path(hf_hub_download("HuggingFaceTB/SmolLM3-3B", "config.json"))
+    assert_reads_as_in_transformers(json.loads(path.read_text()), tmp_path)
+
+
+def assert_reads_as_in_transformers(config, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     # The server logs the config as it understood it, then stops for want of a tokenizer.
     command = [BINARY, "serve", tmp_path, "--port=0"]
@@ -43,6 +54,9 @@ def test_a_real_config_reads_as_in_transformers(real_data, tmp_path, name, chang
     def ours(field):
         return json.loads(re.search(rf"\b{field}: (\[.*?\]|[^, ]+)", log)[1])
 
+    def of_each_layer(field):
+        return [*map(json.loads, re.findall(rf"\b{field}: (true|false)", log))]
+
     theirs = AutoConfig.from_pretrained(tmp_path).get_text_config()
     with torch.device("meta"):
         decoder = AutoModel.from_config(theirs)
@@ -52,8 +66,11 @@ def test_a_real_config_reads_as_in_transformers(real_data, tmp_path, name, chang
     assert ours("norm_eps") == decoder.norm.variance_epsilon
     assert (ours("heads") * ours("head_dim"), ours("hidden")) == attention.q_proj.weight.shape
     assert ours("kv_heads") * ours("head_dim") == attention.k_proj.out_features
-    assert (ours("layers"), ours("tied")) == (len(decoder.layers), theirs.tie_word_embeddings)
-    assert ours("head_norms") == hasattr(attention, "q_norm")
+    assert ours("tied") == theirs.tie_word_embeddings
+    attentions = [layer.self_attn for layer in decoder.layers]
+    assert of_each_layer("head_norms") == [hasattr(it, "q_norm") for it in attentions]
+    assert of_each_layer("qkv_bias") == [it.q_proj.bias is not None for it in attentions]
+    assert of_each_layer("rotates") == [getattr(it, "use_rope", True) for it in attentions]
     if beta := theirs.rope_parameters.get("llama_4_scaling_beta"):
         period = theirs.rope_parameters["original_max_position_embeddings"]
         assert (ours("beta"), ours("period")) == (beta, period)

@@ -212,7 +212,9 @@ def with_argument_objects(message):
 
 def with_null_content(message):
     """The R1 templates tell a turn of calls alone by its null content."""
-    return {**message, "content": message["content"] or None} if "tool_calls" in message else message
+    return (
+        {**message, "content": message["content"] or None} if "tool_calls" in message else message
+    )
 
 
 def with_written_calls(message):

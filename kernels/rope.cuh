@@ -1,12 +1,12 @@
-// What follows the QKV projection: the per-head norms, RoPE and the cache write. One warp a head of a row.
+// What follows the QKV projection: its bias, the per-head norms, RoPE and the cache write. One warp a head of a row.
 #pragma once
 
 #include "plan.cuh"
 
 struct RopeParams {
   const bf16* qkv;
-  const bf16 *query_norm, *key_norm;  // or null
-  const float* frequencies;
+  const bf16 *bias, *query_norm, *key_norm;  // or null
+  const float* frequencies;                  // null in a layer without RoPE
   const int *positions, *slots;
   const float* query_factors;
   bf16* queries;
@@ -23,24 +23,28 @@ template <int DIM> INLINE void rope(const RopeParams& p) {
   if (head >= all_heads) return;
   const bool is_query = head < p.heads, is_value = head >= p.heads + p.kv_heads;
   const bf16* norm = is_value ? nullptr : is_query ? p.query_norm : p.key_norm;
-  const float gain = is_query ? p.amplitude * p.query_factors[row] : p.amplitude;
+  const float gain = !p.frequencies ? 1.0f : is_query ? p.amplitude * p.query_factors[row] : p.amplitude;
   const int slot = p.slots[row];
 
-  float sin[PAIRS], cos[PAIRS], weights[2 * PAIRS];
+  float sin[PAIRS], cos[PAIRS], weights[2 * PAIRS], bias[2 * PAIRS];
 #pragma unroll
   for (int i = 0; i < PAIRS; i++) {
+    const float frequency = p.frequencies ? p.frequencies[lane + 32 * i] : 0.0f;
     // The angle is an f32, as in transformers; only its reduction to one turn needs more.
-    const double turns = (float(p.positions[row]) * p.frequencies[lane + 32 * i]) * 0.15915494309189535;
+    const double turns = (float(p.positions[row]) * frequency) * 0.15915494309189535;
     sincospif(2.0f * float(turns - rint(turns)), &sin[i], &cos[i]);
   }
 #pragma unroll
-  for (int i = 0; i < 2 * PAIRS; i++) weights[i] = norm ? to_float(norm[lane + 32 * i]) : 1.0f;
+  for (int i = 0; i < 2 * PAIRS; i++) {
+    weights[i] = norm ? to_float(norm[lane + 32 * i]) : 1.0f;
+    bias[i] = p.bias ? to_float(p.bias[head * DIM + lane + 32 * i]) : 0.0f;
+  }
   await_previous();
 
   float x[2 * PAIRS], squares = 0.0f;
 #pragma unroll
   for (int i = 0; i < 2 * PAIRS; i++) {
-    x[i] = to_float(p.qkv[(size_t(row) * all_heads + head) * DIM + lane + 32 * i]);
+    x[i] = to_float(p.qkv[(size_t(row) * all_heads + head) * DIM + lane + 32 * i]) + bias[i];
     squares += x[i] * x[i];
   }
   if (!is_value) {

@@ -19,8 +19,12 @@ from transformers import (
     LlamaForCausalLM,
     Mistral3Config,
     Mistral3ForConditionalGeneration,
+    Qwen2Config,
+    Qwen2ForCausalLM,
     Qwen3Config,
     Qwen3ForCausalLM,
+    SmolLM3Config,
+    SmolLM3ForCausalLM,
 )
 
 FIXTURES = Path(__file__).parent.parent / "crates/model/tests/fixtures"
@@ -44,6 +48,9 @@ SMALL: dict[str, Any] = COMMON | {
     "num_key_value_heads": 2,
     "head_dim": 8,
 }
+# Heads that divide the hidden size among them, as the models of candle-transformers assume.
+EVEN: dict[str, Any] = {key: value for key, value in SMALL.items() if key != "head_dim"}
+PLAIN_ROPE = {"rope_type": "default", "rope_theta": 100.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 
 
@@ -75,8 +82,9 @@ class Probe(nn.Module):
         super().__init__()
         self.recipe, self.hidden = recipe, decoder.config.hidden_size
         self.layer_idx = recipe.layer_idx % len(decoder.layers)
-        layer = type(decoder.layers[0])
-        self.layers = nn.ModuleList(layer(decoder.config, i) for i in range(recipe.layers))
+        # Each is a layer of the kind that the model's last is.
+        layer, last = type(decoder.layers[-1]), len(decoder.layers) - 1
+        self.layers = nn.ModuleList(layer(decoder.config, last) for _ in range(recipe.layers))
         norm = type(decoder.norm)(self.hidden, decoder.config.rms_norm_eps)
         self.head = Head(norm, self.hidden, recipe)
         randomise(self)
@@ -259,10 +267,38 @@ def llama() -> None:
     save("llama", LlamaForCausalLM(config), recipes, torch.float16, "1GB")
 
 
+def qwen2() -> None:
+    """With a window that is switched off, as the R1 distillations have."""
+    config = Qwen2Config(
+        **EVEN, num_hidden_layers=2, rope_parameters=PLAIN_ROPE, max_window_layers=1
+    )
+    save("qwen2", Qwen2ForCausalLM(config), [Recipe()], torch.bfloat16, "1GB")
+    path = FIXTURES / "qwen2/config.json"
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"sliding_window": 8}, indent=2) + "\n"
+    )
+
+
+def smollm3() -> None:
+    """Its last layer, and so its probe's, has no RoPE."""
+    changes: dict[str, Any] = {
+        "num_hidden_layers": 2,
+        "no_rope_layer_interval": 2,
+        "rope_parameters": PLAIN_ROPE,
+        # With a tied head, so small a model only repeats its last token.
+        "tie_word_embeddings": False,
+        "pad_token_id": None,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    config = SmolLM3Config(**EVEN, **changes)
+    save("smollm3", SmolLM3ForCausalLM(config), [Recipe()], torch.bfloat16, "1GB")
+
+
 if __name__ == "__main__":
     shutil.rmtree(FIXTURES, ignore_errors=True)
     FIXTURES.mkdir(parents=True)
     torch.set_grad_enabled(False)
-    for write in (qwen3, ministral, llama):
+    for write in (qwen3, ministral, llama, qwen2, smollm3):
         torch.manual_seed(0)
         write()

@@ -19,21 +19,26 @@ pub struct CheckArgs {
 
 pub fn run(args: &CheckArgs) -> Result<()> {
     let config = args.model.open()?.config;
-    let mut check = Check::quick(&config.geometry, args.model.precision());
-    if !args.quick {
-        (check.geometry, check.vocabulary) = (config.geometry, config.vocabulary);
-        check.context = 2000;
-    }
-    args.model.device.run(check)
+    let check = |layer| {
+        let quick = Check::quick(&config.geometry, layer, args.model.precision());
+        let (geometry, vocabulary) = (config.geometry.clone(), config.vocabulary);
+        if args.quick { quick } else { Check { geometry, vocabulary, context: 2000, ..quick } }
+    };
+    args.model.device.run(Checks(config.kinds_of_layer().map(check).collect()))
 }
 
-impl Job for Check {
+/// One for each kind of layer that the model has.
+struct Checks(Vec<Check>);
+
+impl Job for Checks {
     type Output = ();
 
     fn on(self, device: impl Device) -> Result<()> {
-        let name = device.room()?.device;
-        let backend = device.backend(&self.geometry, self.capacity())?;
-        let error = self.run(backend).with_context(|| format!("failed on {name}"))?;
+        let (name, mut error) = (device.room()?.device, 0.0_f32);
+        for check in self.0 {
+            let backend = device.backend(&check.geometry, check.capacity())?;
+            error = error.max(check.run(backend).with_context(|| format!("failed on {name}"))?);
+        }
         println!("passed on {name}: largest error {error:.4}, allowed {TOLERANCE}");
         Ok(())
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use sysinfo::System;
 use terminator_cpu::{Cpu, InstructionSet};
+use terminator_model::Config;
 use terminator_ops::{Backend, Capacity, Geometry, MatrixSource, Precision};
 
 use crate::sizing::{Room, StepSize};
@@ -46,7 +47,7 @@ pub trait Device {
     fn room(&self) -> Result<Room>;
 
     /// Refuses a device that cannot run such a model, or gives wrong results. It needs no weights.
-    fn verify(&self, geometry: &Geometry, precision: Precision) -> Result<()>;
+    fn verify(&self, config: &Config, precision: Precision) -> Result<()>;
 }
 
 /// Where a probe is trained: beside the model, if this build can.
@@ -139,8 +140,8 @@ impl Device for Processor<'_> {
         })
     }
 
-    fn verify(&self, geometry: &Geometry, precision: Precision) -> Result<()> {
-        let backend = Cpu::new(geometry.clone(), Some(1))?;
+    fn verify(&self, config: &Config, precision: Precision) -> Result<()> {
+        let backend = Cpu::new(config.geometry.clone(), Some(1))?;
         backend.matrix(&MatrixSource::random(1, 1, 0), precision).map(drop)
     }
 }
@@ -192,11 +193,13 @@ mod cuda {
             })
         }
 
-        fn verify(&self, geometry: &Geometry, precision: Precision) -> Result<()> {
-            let check = Check::quick(geometry, precision);
-            let backend = self.backend(&check.geometry, check.capacity())?;
-            let failed = || format!("the kernels fail their check on {}", self.name);
-            check.run(backend).map(drop).with_context(failed)
+        fn verify(&self, config: &Config, precision: Precision) -> Result<()> {
+            config.kinds_of_layer().try_for_each(|layer| {
+                let check = Check::quick(&config.geometry, layer, precision);
+                let backend = self.backend(&check.geometry, check.capacity())?;
+                let failed = || format!("the kernels fail their check on {}", self.name);
+                check.run(backend).map(drop).with_context(failed)
+            })
         }
     }
 }

@@ -4,7 +4,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Map, Value};
 use terminator_engine::Sampling;
-use terminator_model::{Decoder, Files, Footprint, Generation, Model, Overrides, Package, Weights};
+use terminator_model::{
+    Decoder, Files, Footprint, Generation, Model, Overrides, Package, Preset, Weights,
+};
 use terminator_ops::{Capacity, Precision};
 use terminator_step::Limits;
 use terminator_text::Text;
@@ -17,8 +19,11 @@ use crate::values::json_object;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A folder, a hub id, a probe package such as acnagle/Terminator-Qwen3-8B, or a preset:
-    /// qwen3-8b, qwen3-14b, ministral-8b, ministral-14b [default: the bundled demo]
+    #[arg(help = format!(
+        "A folder, a hub id, a probe package such as acnagle/Terminator-Qwen3-8B, or a preset: {} \
+         [default: the bundled demo]",
+        Preset::names()
+    ))]
     pub model: Option<String>,
 
     /// The probe that ends thoughts early; `none` for no probe, `dummy` for a random one that
@@ -129,7 +134,7 @@ impl Job for Load<'_> {
         let Limits { rows, outputs, vocabulary, .. } =
             args.sizes.ceiling(&package.config, room.step);
         let backend = device.backend(geometry, Capacity { rows, outputs, vocabulary })?;
-        device.verify(geometry, precision)?;
+        device.verify(&package.config, precision)?;
 
         let weights = args.weights(package)?;
         let config = weights.settle(&package.config)?;

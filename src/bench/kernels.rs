@@ -5,8 +5,11 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
-use terminator_model::Config;
-use terminator_ops::{Backend, Batch, Capacity, Layer, MatrixSource, Pass, Precision, Qkv};
+use terminator_model::{Config, Weights};
+use terminator_ops::{
+    Backend, Batch, Capacity, Layer, LayerSpec, LayerTensors, MatrixSource, MatrixSpec, Pass,
+    Precision,
+};
 use terminator_step::{Chunk, PAGE_TOKENS, Page};
 
 use super::report::percentile;
@@ -71,21 +74,26 @@ impl Job for Kernels<'_> {
         // A new backend for each measurement, since one may replay a pass that it has seen.
         let backend = || device.backend(geometry, capacity);
         let mut stack = Stack::new(&backend()?, &self, self.args.depth + most_rows)?;
-        let weights =
-            |rows, columns| (room.storage.matrix)(rows, columns, self.args.model.precision());
+        let layers = &self.config.layers;
+        // The bytes of one matrix of a layer, as the mean over the layers.
+        let weights = |matrix: fn(LayerTensors) -> MatrixSpec| {
+            let matrices = layers.iter().map(|spec| matrix(spec.tensors(geometry, 0)));
+            let bytes = matrices.map(|it| room.storage.bytes(&it, self.args.model.precision()));
+            bytes.sum::<usize>() / layers.len()
+        };
 
         let mut table = Vec::new();
         for &rows in &self.args.rows {
             let overhead = stack.time(&backend()?, None, self.args.depth, rows)?;
             for (operation, bytes) in [
-                (Qkv, weights(geometry.qkv_width(), geometry.hidden)),
+                (Qkv, weights(|layer| layer.qkv.projection)),
                 (Attend, (room.storage.cache)(geometry) * (self.args.depth + rows)),
-                (Output, weights(geometry.hidden, geometry.query_width())),
-                (Swiglu, weights(2 * geometry.intermediate, geometry.hidden)),
-                (Down, weights(geometry.hidden, geometry.intermediate)),
+                (Output, weights(|layer| layer.output)),
+                (Swiglu, weights(|layer| layer.gate_up)),
+                (Down, weights(|layer| layer.down)),
             ] {
                 let pass = stack.time(&backend()?, Some(operation), self.args.depth, rows)?;
-                let seconds = (pass - overhead) / self.config.layers as f64;
+                let seconds = (pass - overhead) / layers.len() as f64;
                 table.push(Row {
                     operation,
                     rows,
@@ -112,28 +120,13 @@ impl<B: Backend> Stack<B> {
     fn new(backend: &B, Kernels { args, config }: &Kernels, tokens: usize) -> Result<Self> {
         let (geometry, hidden) = (&config.geometry, config.geometry.hidden);
         let pages = tokens.div_ceil(PAGE_TOKENS);
-        let norm = |width| backend.norm(&vec![1.0; width]);
-        let layer = |seed: u64| {
-            let matrix = |rows, columns| {
-                backend.matrix(&MatrixSource::random(rows, columns, seed), args.model.precision())
-            };
-            let head_norms = [norm(geometry.head_dim)?, norm(geometry.head_dim)?];
-            let layer = Layer {
-                qkv: Qkv {
-                    norm: norm(hidden)?,
-                    projection: matrix(geometry.qkv_width(), hidden)?,
-                    head_norms: config.head_norms.then_some(head_norms),
-                    rotates: true,
-                },
-                output: matrix(hidden, geometry.query_width())?,
-                mlp_norm: norm(hidden)?,
-                gate_up: matrix(2 * geometry.intermediate, hidden)?,
-                down: matrix(hidden, geometry.intermediate)?,
-            };
+        let layer = |(index, spec): (usize, &LayerSpec)| {
+            let tensors = spec.tensors(geometry, index);
+            let layer = Weights::random().layer(backend, &tensors, args.model.precision())?;
             anyhow::Ok((layer, backend.cache(pages)?))
         };
         let mut stack = Self {
-            layers: (0..config.layers as u64).map(layer).collect::<Result<_>>()?,
+            layers: config.layers.iter().enumerate().map(layer).collect::<Result<_>>()?,
             table: backend.matrix(&MatrixSource::random(1, hidden, 0), Precision::Bf16)?,
             pages: (0..pages as Page).collect(),
         };

@@ -90,7 +90,7 @@ impl InstructionSet {
 
 impl Backend for Cpu {
     type Matrix = Matrix;
-    type Norm = Vec<f32>;
+    type Vector = Vec<f32>;
     type Cache = Cache;
     /// f32 `[sequences * STASH_ROWS, hidden]`.
     type Stash = Memory;
@@ -102,8 +102,8 @@ impl Backend for Cpu {
         Matrix::load(&self.machine, source, precision)
     }
 
-    fn norm(&self, weights: &[f32]) -> Result<Vec<f32>> {
-        Ok(weights.to_vec())
+    fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
+        Ok(values.to_vec())
     }
 
     fn cache(&self, pages: usize) -> Result<Cache> {

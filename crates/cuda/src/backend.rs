@@ -22,7 +22,7 @@ const MOST_GRAPH_ROWS: usize = 128;
 
 impl Backend for Cuda {
     type Matrix = Matrix;
-    type Norm = Buffer;
+    type Vector = Buffer;
     type Cache = Buffer;
     type Stash = Matrix;
     type Plan = Plan;
@@ -37,9 +37,9 @@ impl Backend for Cuda {
         Matrix::load(&self.device, source, precision)
     }
 
-    fn norm(&self, weights: &[f32]) -> Result<Buffer> {
-        let weights: Vec<_> = weights.iter().copied().map(bf16::from_f32).collect();
-        Buffer::holding(&self.device, &weights)
+    fn vector(&self, values: &[f32]) -> Result<Buffer> {
+        let values: Vec<_> = values.iter().copied().map(bf16::from_f32).collect();
+        Buffer::holding(&self.device, &values)
     }
 
     fn cache(&self, pages: usize) -> Result<Buffer> {
@@ -89,7 +89,6 @@ impl Backend for Cuda {
     }
 
     fn qkv(&self, plan: &Plan, x: &Rows, weights: &Qkv<Self>, cache: &mut Buffer) -> Result<Rows> {
-        ensure!(weights.rotates, "layers without RoPE do not run on CUDA");
         let qkv = self.multiply(Projection {
             x: *x,
             picks: 0,
@@ -102,9 +101,10 @@ impl Backend for Cuda {
         let head_norm = |index: usize| weights.head_norms.as_ref().map_or(0, |n| n[index].address);
         let params = RopeParams {
             qkv: qkv.address,
+            bias: weights.bias.as_ref().map_or(0, |bias| bias.address),
             query_norm: head_norm(0),
             key_norm: head_norm(1),
-            frequencies: self.frequencies.address,
+            frequencies: if weights.rotates { self.frequencies.address } else { 0 },
             positions: plan.positions,
             slots: plan.slots,
             query_factors: plan.query_factors,

@@ -64,7 +64,7 @@ device_structs! {
     QuantizeParams { weights, values, scales: Address; columns: u64; }
     RandomParams { out: Address; first: u64; columns: i32; unit: f32; }
     RopeParams {
-        qkv, query_norm, key_norm, frequencies, positions, slots, query_factors: Address;
+        qkv, bias, query_norm, key_norm, frequencies, positions, slots, query_factors: Address;
         queries, cache: Address;
         heads, kv_heads: i32;
         amplitude, eps: f32;

@@ -24,7 +24,7 @@ struct Index {
 /// The decoder's tensors by their [`decoder_name`]. Only headers are read.
 pub fn read(files: &Files) -> Result<Tensors> {
     if let Some(blob) = files.find(SINGLE)? {
-        return read_decoder(blob);
+        return read_file(blob, decoder_name);
     }
     let index: Index =
         files.json(INDEX)?.with_context(|| files.lacks(&format!("{SINGLE} or {INDEX}")))?;
@@ -32,7 +32,7 @@ pub fn read(files: &Files) -> Result<Tensors> {
     let mut tensors = Tensors::new();
     for shard in needed.map(|(_, shard)| shard).collect::<BTreeSet<_>>() {
         ensure!(!shard.contains('/'), "{INDEX} of {files} names {shard:?}, outside its folder");
-        tensors.extend(read_decoder(files.open(shard)?)?);
+        tensors.extend(read_file(files.open(shard)?, decoder_name)?);
     }
     Ok(tensors)
 }
@@ -44,15 +44,6 @@ fn decoder_name(mut name: &str) -> Option<&str> {
     }
     matches!(name.split_once('.')?.0, "embed_tokens" | "layers" | "norm" | "lm_head")
         .then_some(name)
-}
-
-fn read_decoder(blob: Blob) -> Result<Tensors> {
-    let file = blob.to_string();
-    let tensors = read_file(blob, decoder_name)?;
-    if let Some(bias) = tensors.keys().filter(|name| name.ends_with(".bias")).min() {
-        bail!("{file} has {bias:?}, and biases are not supported");
-    }
-    Ok(tensors)
 }
 
 /// The tensors to which `rename` gives a name.

@@ -1,10 +1,10 @@
 //! How many bytes a model holds and reads, known before any weight is loaded.
 
-use terminator_ops::{Precision, Storage};
+use terminator_ops::{LayerSpec, Precision, Storage};
 
 use crate::{Config, ProbeFile};
 
-/// Norms are left out.
+/// Norms and biases are left out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Footprint {
     /// All weights on the device, the probe's included.
@@ -24,24 +24,23 @@ impl Footprint {
         precision: Precision,
         storage: Storage,
     ) -> Self {
-        let geometry = &config.geometry;
-        let (hidden, intermediate) = (geometry.hidden, geometry.intermediate);
+        let (geometry, hidden) = (&config.geometry, config.geometry.hidden);
         let matrix = |rows, columns, precision| (storage.matrix)(rows, columns, precision) as u64;
         let table = |precision| matrix(config.vocabulary, hidden, precision);
-        let layer = |precision| {
-            matrix(geometry.qkv_width(), hidden, precision)
-                + matrix(hidden, geometry.query_width(), precision)
-                + matrix(2 * intermediate, hidden, precision)
-                + matrix(hidden, intermediate, precision)
+        let layer = |spec: LayerSpec, precision| -> u64 {
+            let tensors = spec.tensors(geometry, 0);
+            tensors.matrices().map(|matrix| storage.bytes(matrix, precision) as u64).sum()
         };
         let layer_cache = (storage.cache)(geometry) as u64;
 
-        let read_per_step = config.layers as u64 * layer(precision) + table(precision);
-        let read_per_token = config.layers as u64 * layer_cache;
+        let layers: u64 = config.layers.iter().map(|&spec| layer(spec, precision)).sum();
+        let read_per_step = layers + table(precision);
+        let read_per_token = config.layers.len() as u64 * layer_cache;
         let embedding = if config.tied { 0 } else { table(Precision::Bf16) };
         let probe_layers = probe.map_or(0, |probe| probe.layers as u64);
         let probe_head = probe.map_or(0, |it| matrix(it.head.outputs(0), hidden, Precision::Bf16));
-        let probe_weights = probe_layers.saturating_mul(layer(Precision::Bf16));
+        let probe_layer = probe.map_or(0, |probe| layer(probe.spec(config), Precision::Bf16));
+        let probe_weights = probe_layers.saturating_mul(probe_layer);
         Self {
             weights: probe_weights.saturating_add(read_per_step + embedding + probe_head),
             cache_per_token: read_per_token + probe_layers * layer_cache,

@@ -23,6 +23,7 @@ pub use footprint::Footprint;
 pub use generation::Generation;
 pub use model::{Decoder, Model};
 pub use package::{Overrides, Package};
+pub use preset::Preset;
 pub use probe::ProbeFile;
 pub use probe::card::{self, Card};
 pub use weights::Weights;

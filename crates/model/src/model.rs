@@ -1,7 +1,7 @@
 //! The decoder and its probe on one backend.
 
 use anyhow::{Context, Result, ensure};
-use terminator_ops::{Backend, Batch, Layer, Pass, Precision};
+use terminator_ops::{Backend, Batch, Layer, LayerSpec, MatrixSpec, Pass, Precision, VectorSpec};
 use terminator_step::{Chunk, Draw, Executor, Limits, PAGE_TOKENS, STASH_ROWS, Sample};
 
 use crate::probe::Probe;
@@ -23,7 +23,7 @@ pub trait Decoder: Executor {
 pub struct Model<B: Backend> {
     embedding: B::Matrix,
     layers: Vec<(Layer<B>, B::Cache)>,
-    norm: B::Norm,
+    norm: B::Vector,
     /// `None` where the embedding is the head too.
     head: Option<B::Matrix>,
     probe: Option<Probe<B>>,
@@ -50,16 +50,21 @@ impl<B: Backend> Model<B> {
         let probe = probe.map(|file| Probe::load(&backend, config, file, limits)).transpose()?;
         let hidden = config.geometry.hidden;
         let table = |name, precision| {
-            weights.matrix(&backend, &[(name, config.vocabulary)], hidden, precision)
+            weights.matrix(
+                &backend,
+                &MatrixSpec::single(name, config.vocabulary, hidden),
+                precision,
+            )
         };
-        let layer = |index| {
-            Ok((weights.layer(&backend, config, index, precision)?, backend.cache(limits.pages)?))
+        let layer = |(index, spec): (usize, &LayerSpec)| {
+            let tensors = spec.tensors(&config.geometry, index);
+            Ok((weights.layer(&backend, &tensors, precision)?, backend.cache(limits.pages)?))
         };
         Ok(Self {
             embedding: table(EMBEDDING, if config.tied { precision } else { Precision::Bf16 })?,
             head: (!config.tied).then(|| table(OUTPUT_HEAD, precision)).transpose()?,
-            layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
-            norm: weights.norm(&backend, "norm.weight", hidden)?,
+            layers: config.layers.iter().enumerate().map(layer).collect::<Result<_>>()?,
+            norm: weights.vector(&backend, &VectorSpec::norm("norm.weight", hidden))?,
             limits: Limits { has_probe: probe.is_some(), ..limits },
             probe,
             taps: None,

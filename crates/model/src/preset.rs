@@ -2,11 +2,22 @@
 
 use serde::Deserialize;
 
-const PRESETS: [(&str, &str); 4] = [
-    ("qwen3-8b", include_str!("../../../configs/qwen3-8b.toml")),
-    ("qwen3-14b", include_str!("../../../configs/qwen3-14b.toml")),
-    ("ministral-8b", include_str!("../../../configs/ministral-8b.toml")),
-    ("ministral-14b", include_str!("../../../configs/ministral-14b.toml")),
+macro_rules! presets {
+    ($($name:literal,)*) => {
+        &[$(($name, include_str!(concat!("../../../configs/", $name, ".toml")))),*]
+    };
+}
+
+const PRESETS: &[(&str, &str)] = presets![
+    "qwen3-8b",
+    "qwen3-14b",
+    "ministral-8b",
+    "ministral-14b",
+    "qwq-32b",
+    "r1-distill-qwen-1.5b",
+    "r1-distill-qwen-7b",
+    "r1-distill-qwen-14b",
+    "r1-distill-qwen-32b",
 ];
 
 #[derive(Deserialize)]
@@ -24,7 +35,7 @@ impl Preset {
     }
 
     pub fn names() -> String {
-        PRESETS.map(|(name, _)| name).join(", ")
+        PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
     }
 }
 

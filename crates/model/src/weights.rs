@@ -1,9 +1,11 @@
 //! Named weights, stored or random, on their way to a backend.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use half::bf16;
-use terminator_ops::{Backend, Layer, MatrixSource, Precision, Qkv, Values};
-use terminator_step::mix;
+use terminator_ops::{
+    Backend, Geometry, Layer, LayerSpec, LayerTensors, MatrixSource, MatrixSpec, Precision, Values,
+    VectorSpec,
+};
 
 use crate::tensor::{Tensor, Tensors};
 use crate::{Config, Files, checkpoint};
@@ -13,7 +15,7 @@ pub const OUTPUT_HEAD: &str = "lm_head.weight";
 
 pub struct Weights {
     origin: String,
-    /// `None` stands for random matrices and norms of ones.
+    /// `None` stands for random matrices, norms of ones and biases of zeros.
     tensors: Option<Tensors>,
 }
 
@@ -35,12 +37,35 @@ impl Weights {
     /// `config`, with `tied` as these weights have it. Small Qwen3 checkpoints store their tied
     /// table twice, and Ministral's wrapper claims a tie even where the weights have a head of their own.
     pub fn settle(&self, config: &Config) -> Result<Config> {
+        self.ensure_biases_are_read(&config.geometry, &config.layers)?;
         let stored = |name| self.tensors.as_ref()?.get(name);
         let tied = match (stored(EMBEDDING), stored(OUTPUT_HEAD)) {
             (Some(embedding), Some(head)) => config.tied && embedding.equals(head)?,
             _ => config.tied,
         };
         Ok(Config { tied, ..config.clone() })
+    }
+
+    /// A bias that `layers` do not read would be left out in silence. A probe's head, which is
+    /// called `network`, reads its own.
+    pub(crate) fn ensure_biases_are_read(
+        &self,
+        geometry: &Geometry,
+        layers: &[LayerSpec],
+    ) -> Result<()> {
+        let is_read = |name: &str| {
+            let index = name.strip_prefix("layers.").and_then(|rest| rest.split('.').next());
+            let index = index.and_then(|index| index.parse::<usize>().ok());
+            let tensors = index.and_then(|index| Some(layers.get(index)?.tensors(geometry, index)));
+            let vectors = tensors.iter().flat_map(LayerTensors::vectors);
+            vectors.flat_map(|vector| &vector.parts).any(|part| part.name == name)
+        };
+        let names = self.tensors.iter().flat_map(Tensors::keys);
+        let biases = names.filter(|name| name.ends_with(".bias") && !name.starts_with("network."));
+        match biases.filter(|name| !is_read(name)).min() {
+            Some(bias) => bail!("{} has {bias:?}, and such a bias is not supported", self.origin),
+            None => Ok(()),
+        }
     }
 
     /// `None` for random weights.
@@ -62,71 +87,37 @@ impl Weights {
             .map_or_else(|| Ok(vec![filler; count]), |tensor| tensor.read_f32(0, count))
     }
 
-    pub(crate) fn norm<B: Backend>(
-        &self,
-        backend: &B,
-        name: &str,
-        width: usize,
-    ) -> Result<B::Norm> {
-        backend.norm(&self.values(name, &[width], 1.0)?)
+    pub(crate) fn vector<B: Backend>(&self, backend: &B, spec: &VectorSpec) -> Result<B::Vector> {
+        let parts = spec.parts.iter().map(|it| self.values(&it.name, &[it.rows], spec.neutral));
+        backend.vector(&parts.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// One matrix of the rows of all `parts`, each a name and a number of rows.
     pub(crate) fn matrix<B: Backend>(
         &self,
         backend: &B,
-        parts: &[(&str, usize)],
-        columns: usize,
+        spec: &MatrixSpec,
         precision: Precision,
     ) -> Result<B::Matrix> {
-        let tensors = parts.iter().map(|&(name, rows)| self.tensor(name, &[rows, columns]));
+        let columns = spec.columns;
+        let tensors = spec.parts.iter().map(|part| self.tensor(&part.name, &[part.rows, columns]));
         let tensors: Option<Vec<&Tensor>> = tensors.collect::<Result<_>>()?;
         let values = match &tensors {
             Some(tensors) => Values::Stored(&|row, out| read_joined(tensors, row * columns, out)),
-            None => {
-                let seed = parts[0].0.bytes().fold(0, |seed, byte| mix(seed ^ u64::from(byte)));
-                Values::Random { seed }
-            }
+            None => Values::Random { seed: spec.seed() },
         };
-        let rows = parts.iter().map(|(_, rows)| rows).sum();
-        backend.matrix(&MatrixSource { rows, columns, values }, precision)
+        backend.matrix(&MatrixSource { rows: spec.rows(), columns, values }, precision)
     }
 
     pub fn layer<B: Backend>(
         &self,
         backend: &B,
-        config: &Config,
-        index: usize,
+        tensors: &LayerTensors,
         precision: Precision,
     ) -> Result<Layer<B>> {
-        let geometry = &config.geometry;
-        let (hidden, intermediate) = (geometry.hidden, geometry.intermediate);
-        let (queries, kv) = (geometry.query_width(), geometry.kv_width());
-        let name = |part: &str| format!("layers.{index}.{part}.weight");
-        let norm = |part, width| self.norm(backend, &name(part), width);
-        let matrix =
-            |parts: &[(&str, usize)], columns| self.matrix(backend, parts, columns, precision);
-        let [q, k, v, o] = ["q", "k", "v", "o"].map(|of| name(&format!("self_attn.{of}_proj")));
-        let [gate, up, down] = ["gate", "up", "down"].map(|of| name(&format!("mlp.{of}_proj")));
-
-        let head_norms = if config.head_norms {
-            let width = geometry.head_dim;
-            Some([norm("self_attn.q_norm", width)?, norm("self_attn.k_norm", width)?])
-        } else {
-            None
-        };
-        Ok(Layer {
-            qkv: Qkv {
-                norm: norm("input_layernorm", hidden)?,
-                projection: matrix(&[(&q, queries), (&k, kv), (&v, kv)], hidden)?,
-                head_norms,
-                rotates: !config.unrotated.contains(&index),
-            },
-            output: matrix(&[(&o, hidden)], queries)?,
-            mlp_norm: norm("post_attention_layernorm", hidden)?,
-            gate_up: matrix(&[(&gate, intermediate), (&up, intermediate)], hidden)?,
-            down: matrix(&[(&down, hidden)], intermediate)?,
-        })
+        tensors.try_map(
+            |matrix| self.matrix(backend, matrix, precision),
+            |vector| self.vector(backend, vector),
+        )
     }
 }
 

@@ -12,7 +12,10 @@ mod weights;
 
 pub use batch::{Batch, Capacity, Pass, Row};
 pub use geometry::{Geometry, QueryScale, Rope};
-pub use layer::{Layer, Qkv};
+pub use layer::{
+    AttentionSpec, Layer, LayerOf, LayerSpec, LayerTensors, MatrixSpec, Part, Qkv, QkvOf,
+    VectorSpec,
+};
 pub use portable::{Portable, Slots};
 pub use weights::{MatrixSource, Precision, Storage, Values};
 
@@ -26,8 +29,8 @@ use terminator_step::{Draw, Sample};
 pub trait Backend: Send + 'static {
     /// Weights `[outputs, inputs]`.
     type Matrix: Send;
-    /// The weights of an RMSNorm.
-    type Norm: Send;
+    /// The weights of an RMSNorm, or a bias.
+    type Vector: Send;
     /// One layer's keys and values, by page.
     type Cache: Send;
     /// Hidden states kept from one pass to a later one.
@@ -40,7 +43,7 @@ pub trait Backend: Send + 'static {
     type Logits: Send;
 
     fn matrix(&self, source: &MatrixSource, precision: Precision) -> Result<Self::Matrix>;
-    fn norm(&self, weights: &[f32]) -> Result<Self::Norm>;
+    fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
     fn cache(&self, pages: usize) -> Result<Self::Cache>;
     /// Room for `STASH_ROWS` hidden states of each of `sequences`.
     fn stash(&self, sequences: usize) -> Result<Self::Stash>;
@@ -58,7 +61,7 @@ pub trait Backend: Send + 'static {
     /// The rows of `table` for the batch's tokens.
     fn embed(&self, plan: &Self::Plan, table: &Self::Matrix) -> Result<Self::Rows>;
 
-    /// Norm, projection, q/k norm and RoPE. Writes keys and values to `cache`; returns the queries.
+    /// Norm, projection, bias, q/k norm and RoPE. Writes keys and values to `cache`; returns the queries.
     fn qkv(
         &self,
         plan: &Self::Plan,
@@ -87,7 +90,7 @@ pub trait Backend: Send + 'static {
     fn swiglu(
         &self,
         x: &Self::Rows,
-        norm: &Self::Norm,
+        norm: &Self::Vector,
         gate_up: &Self::Matrix,
     ) -> Result<Self::Rows>;
 
@@ -96,7 +99,7 @@ pub trait Backend: Send + 'static {
         &self,
         plan: &Self::Plan,
         x: &Self::Rows,
-        norm: &Self::Norm,
+        norm: &Self::Vector,
         weights: &Self::Matrix,
     ) -> Result<Self::Logits>;
 

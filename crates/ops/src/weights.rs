@@ -4,7 +4,7 @@ use anyhow::Result;
 use half::bf16;
 use terminator_step::mix;
 
-use crate::Geometry;
+use crate::{Geometry, MatrixSpec};
 
 /// How a backend stores a matrix. The 8-bit forms are made at load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,12 @@ pub struct Storage {
     pub matrix: fn(usize, usize, Precision) -> usize,
     /// For one token in one layer's cache.
     pub cache: fn(&Geometry) -> usize,
+}
+
+impl Storage {
+    pub fn bytes(&self, matrix: &MatrixSpec, precision: Precision) -> usize {
+        (self.matrix)(matrix.rows(), matrix.columns, precision)
+    }
 }
 
 /// A matrix that is read a few rows at a time, so that loading needs no second copy of it.

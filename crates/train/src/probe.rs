@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, Var};
 use terminator_model::{Config, Weights};
-use terminator_ops::{Layer, Portable, Precision};
+use terminator_ops::{Layer, Part, Portable, Precision};
 use terminator_step::mix;
 
 /// Tensors under the names of the published probes.
@@ -20,49 +20,37 @@ pub struct Probe {
     pub(crate) bias: Tensor,
     /// Each shares its storage with one of the tensors above.
     pub(crate) variables: Vec<Var>,
-    /// For each variable, the name and the rows of each of the tensors that it joins.
-    parts: Vec<Vec<(String, usize)>>,
+    /// For each variable, the published tensors that it joins.
+    parts: Vec<Vec<Part>>,
 }
 
 impl Probe {
     /// A copy of the model's last layer, a norm of ones, and a linear head of PyTorch's usual size.
     pub fn new(config: &Config, weights: &Weights, device: Device) -> Result<Self> {
-        let geometry = &config.geometry;
-        let (hidden, intermediate) = (geometry.hidden, geometry.intermediate);
-        let (queries, kv) = (geometry.query_width(), geometry.kv_width());
+        let (geometry, hidden) = (&config.geometry, config.geometry.hidden);
         let backend = Portable::on(device.clone(), geometry.clone());
-        let mut layer = weights.layer(&backend, config, config.layers - 1, Precision::Bf16)?;
+        let (last, spec) = config.last_layer();
+        let layer = weights.layer(&backend, &spec.tensors(geometry, last), Precision::Bf16)?;
+        let layer = layer.try_map(trainable, trainable)?;
         let uniform = |index| mix(index as u64) as i64 as f32 / i64::MAX as f32;
         let head = Tensor::from_iter((0..hidden).map(uniform), &device)?.unsqueeze(0)?;
-        let mut head = (head / (hidden as f64).sqrt())?;
-        let mut norm = Tensor::ones(hidden, DType::F32, &device)?;
-        let mut bias = Tensor::zeros(1, DType::F32, &device)?;
+        let head = trainable(&(head / (hidden as f64).sqrt())?)?;
+        let norm = trainable(&Tensor::ones(hidden, DType::F32, &device)?)?;
+        let bias = trainable(&Tensor::zeros(1, DType::F32, &device)?)?;
 
-        let part = |name: &str, rows| (format!("layers.0.{name}.weight"), rows);
-        let attention = |name: &str, rows| part(&format!("self_attn.{name}"), rows);
-        let qkv = [attention("q_proj", queries), attention("k_proj", kv), attention("v_proj", kv)];
-        let gate_up = ["mlp.gate_proj", "mlp.up_proj"].map(|name| part(name, intermediate));
-        let mut tensors = vec![
-            (&mut layer.qkv.norm, vec![part("input_layernorm", hidden)]),
-            (&mut layer.qkv.projection, qkv.into()),
-            (&mut layer.output, vec![attention("o_proj", hidden)]),
-            (&mut layer.mlp_norm, vec![part("post_attention_layernorm", hidden)]),
-            (&mut layer.gate_up, gate_up.into()),
-            (&mut layer.down, vec![part("mlp.down_proj", hidden)]),
-            (&mut norm, vec![("norm.weight".into(), hidden)]),
-            (&mut head, vec![("network.weight".into(), 1)]),
-            (&mut bias, vec![("network.bias".into(), 1)]),
-        ];
-        let head_norms = ["q_norm", "k_norm"].map(|name| vec![attention(name, geometry.head_dim)]);
-        tensors.extend(layer.qkv.head_norms.iter_mut().flatten().zip(head_norms));
-
-        let (mut variables, mut parts) = (Vec::new(), Vec::new());
-        for (tensor, names) in tensors {
-            let variable = Var::from_tensor(tensor)?;
-            *tensor = variable.as_tensor().clone();
-            variables.push(variable);
-            parts.push(names);
-        }
+        // In the probe's file its layer is the first.
+        let table = spec.tensors(geometry, 0);
+        let whole = |name: &str, rows| vec![Part { name: name.into(), rows }];
+        let (variables, parts) =
+            (layer.matrices().zip(table.matrices().map(|it| it.parts.clone())))
+                .chain(layer.vectors().zip(table.vectors().map(|it| it.parts.clone())))
+                .chain([
+                    (&norm, whole("norm.weight", hidden)),
+                    (&head, whole("network.weight", 1)),
+                    (&bias, whole("network.bias", 1)),
+                ])
+                .map(|(tensor, parts)| Ok((Var::from_tensor(tensor)?, parts)))
+                .collect::<Result<_>>()?;
         Ok(Self { backend, device, layer, norm, head, bias, variables, parts })
     }
 
@@ -84,7 +72,7 @@ impl Probe {
         let mut named = Named::new();
         for (tensor, parts) in tensors.iter().zip(&self.parts) {
             let (tensor, mut first) = (tensor.to_device(&Device::Cpu)?, 0);
-            for (name, rows) in parts {
+            for Part { name, rows } in parts {
                 named.insert(format!("{prefix}{name}"), tensor.narrow(0, first, *rows)?);
                 first += rows;
             }
@@ -94,7 +82,7 @@ impl Probe {
 
     /// Undoes [`Self::name`].
     pub(crate) fn join(&self, prefix: &str, named: &Named) -> Result<Vec<Tensor>> {
-        let part = |(name, _): &(String, usize)| {
+        let part = |Part { name, .. }: &Part| {
             let name = format!("{prefix}{name}");
             named.get(&name).with_context(|| format!("it has no {name}"))
         };
@@ -105,4 +93,9 @@ impl Probe {
         };
         self.variables.iter().zip(&self.parts).map(join).collect()
     }
+}
+
+/// A copy that gathers gradients. [`Var::from_tensor`] shares such a tensor's storage.
+fn trainable(tensor: &Tensor) -> Result<Tensor> {
+    Ok(Var::from_tensor(tensor)?.into_inner())
 }

@@ -55,12 +55,14 @@ impl Run {
             diverged("validation", &checkpoint)
         );
 
+        let (input_layer, layer) = config.last_layer();
         let card = Card {
             version: Card::VERSION,
             base_model: self.base_model.clone(),
             hidden_size: config.geometry.hidden,
-            input_layer: config.layers - 1,
+            input_layer,
             size: Size::Layer,
+            layer: Some(layer),
             markers: self.markers.clone(),
             data: Data {
                 train: self.train.counts,

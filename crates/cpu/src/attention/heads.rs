@@ -12,7 +12,8 @@ use crate::plan::Plan;
 use crate::rows::Rows;
 use crate::{Cpu, lanes};
 
-/// Norms and rotates the heads of `qkv` in place, caches keys and values, and returns the queries.
+/// Biases, norms and rotates the heads of `qkv` in place, caches keys and values, and returns the
+/// queries.
 pub fn prepare(
     machine: &Machine,
     geometry: &Geometry,
@@ -24,7 +25,7 @@ pub fn prepare(
     let &Geometry { heads, kv_heads, head_dim, norm_eps, ref rope, .. } = geometry;
     let (group, half, stride) = (geometry.group(), head_dim / 2, qkv.stride);
     ensure!(qkv.width == geometry.qkv_width(), "the QKV projection has {} rows", qkv.width);
-    let (norms, rotates) = (weights.head_norms.as_ref(), weights.rotates);
+    let (bias, norms, rotates) = (&weights.bias, &weights.head_norms, weights.rotates);
     plan.attention.check_pages(cache)?;
     let (values, writer) = (Disjoint::new(&mut qkv.values), cache.writer());
     let (runs, is_packed) = (&plan.page_runs, machine.instructions.packs_cache());
@@ -43,7 +44,14 @@ pub fn prepare(
                     let sines = &plan.sines[index * half..][..half];
                     let cosines = &plan.cosines[index * half..][..half];
                     let factor = rope.query_factor(row.position);
-                    for query in kv_head * group..(kv_head + 1) * group {
+                    let queries = kv_head * group..(kv_head + 1) * group;
+                    let (key, value) = (heads + kv_head, heads + kv_heads + kv_head);
+                    if let Some(bias) = bias {
+                        for own in queries.clone().chain([key, value]) {
+                            add(head(own), &bias[own * head_dim..][..head_dim]);
+                        }
+                    }
+                    for query in queries {
                         if let Some([weights, _]) = norms {
                             lanes::normalize(head(query), weights, norm_eps);
                         }
@@ -51,7 +59,7 @@ pub fn prepare(
                             rotate(head(query), sines, cosines, factor);
                         }
                     }
-                    let (key, value) = (head(heads + kv_head), head(heads + kv_heads + kv_head));
+                    let (key, value) = (head(key), head(value));
                     if let Some([_, weights]) = norms {
                         lanes::normalize(key, weights, norm_eps);
                     }
@@ -69,6 +77,13 @@ pub fn prepare(
     });
     qkv.width = geometry.query_width();
     Ok(qkv)
+}
+
+#[inline(always)]
+fn add(head: &mut [f32], bias: &[f32]) {
+    for (value, bias) in head.iter_mut().zip(bias) {
+        *value += bias;
+    }
 }
 
 #[inline(always)]

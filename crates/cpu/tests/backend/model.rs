@@ -4,7 +4,8 @@ use anyhow::Result;
 use half::bf16;
 use terminator_cpu::{Cpu, InstructionSet};
 use terminator_ops::{
-    Backend, Batch, Geometry, Layer, MatrixSource, Pass, Precision, Qkv, Rope, Values,
+    AttentionSpec, Backend, Batch, Geometry, Layer, LayerSpec, MatrixSource, Pass, Precision, Rope,
+    Values,
 };
 use terminator_step::{Chunk, Page, Token};
 
@@ -47,7 +48,7 @@ impl Model {
         pages: usize,
     ) -> Self {
         let geometry = geometry(72, 40, [6, 2], 36);
-        let Geometry { hidden, intermediate, .. } = geometry;
+        let hidden = geometry.hidden;
         let cpu = cpu(&geometry, instructions, threads);
         let matrix = |rows, columns, seed| {
             cpu.matrix(&MatrixSource::random(rows, columns, seed), precision).unwrap()
@@ -61,16 +62,14 @@ impl Model {
         };
         let values = Values::Stored(&embeddings);
         let table = MatrixSource { rows: VOCABULARY, columns: hidden, values };
-        let projection = matrix(geometry.qkv_width(), hidden, 1);
+        let attention = AttentionSpec { qkv_bias: true, ..AttentionSpec::PLAIN };
+        let layer = LayerSpec { attention }.tensors(&geometry, 0).try_map(
+            |spec| Ok(matrix(spec.rows(), spec.columns, spec.seed())),
+            |spec| Ok(vec![spec.neutral + 0.25; spec.width()]),
+        );
         Self {
             table: cpu.matrix(&table, precision).unwrap(),
-            layer: Layer {
-                qkv: Qkv { norm: vec![1.0; hidden], projection, head_norms: None, rotates: true },
-                output: matrix(hidden, geometry.query_width(), 2),
-                mlp_norm: vec![1.0; hidden],
-                gate_up: matrix(2 * intermediate, hidden, 3),
-                down: matrix(hidden, intermediate, 4),
-            },
+            layer: layer.unwrap(),
             head: matrix(VOCABULARY, hidden, 5),
             cache: cpu.cache(pages).unwrap(),
             cpu,

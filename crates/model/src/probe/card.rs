@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use terminator_exit::Levels;
+use terminator_ops::LayerSpec;
 
 use crate::Files;
 
@@ -18,6 +19,9 @@ pub struct Card {
     /// Version 1 knew only the paper's.
     #[serde(default)]
     pub size: Size,
+    /// What the probe's own decoder layer computes. Without it, that is the model's last layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<LayerSpec>,
     /// What opens and what closes a thought; `None` if the model's tokenizer has no such pair.
     pub markers: Option<[String; 2]>,
     pub data: Data,

@@ -24,6 +24,7 @@ impl ProbeFile {
             hidden_size: self.hidden,
             input_layer: self.input,
             size: Default::default(),
+            layer: self.layer,
             markers: None,
             data: Default::default(),
             recipe: Default::default(),

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use terminator_exit::Levels;
+use terminator_ops::LayerSpec;
 
 use super::card::Size;
 use super::head::{Activation, HeadShape};
@@ -26,6 +27,8 @@ pub struct ProbeFile {
     /// The decoder layer whose output it reads.
     pub(crate) input: usize,
     pub(crate) layers: usize,
+    /// What its layers compute, if its card says.
+    pub(crate) layer: Option<LayerSpec>,
     pub(crate) head: HeadShape,
     pub(crate) weights: Weights,
 }
@@ -78,6 +81,7 @@ impl ProbeFile {
             hidden: card.hidden_size,
             input: card.input_layer,
             layers: usize::from(card.size == Size::Layer),
+            layer: card.layer,
             head: if card.size == Size::Mlp { HeadShape::MLP } else { HeadShape::LINEAR },
             weights: Weights::stored(format!("the probe {name}"), tensors),
             name,
@@ -97,8 +101,9 @@ impl ProbeFile {
             base_model: None,
             levels: Levels::default(),
             hidden: config.geometry.hidden,
-            input: config.layers - 1,
+            input: config.layers.len() - 1,
             layers: 1,
+            layer: None,
             head: HeadShape::LINEAR,
             weights: Weights::random(),
         }
@@ -135,12 +140,8 @@ impl ProbeFile {
         if let Some(extra_layers) = root.get("extra_layers_state_dict") {
             tensors.extend(archive.tensors(extra_layers)?);
         }
-        // A LayerNorm's bias, say, or a layer beyond `num_extra_layers`.
-        let is_unused = |name: &&String| {
-            name.starts_with(&format!("layers.{layers}."))
-                || (name.ends_with(".bias") && !name.starts_with("network."))
-        };
-        if let Some(unused) = tensors.keys().filter(is_unused).min() {
+        let next_layer = format!("layers.{layers}.");
+        if let Some(unused) = tensors.keys().filter(|name| name.starts_with(&next_layer)).min() {
             bail!("it holds {unused:?}, which has no place in the probe that its config describes");
         }
         Ok(Self {
@@ -150,28 +151,34 @@ impl ProbeFile {
             hidden,
             input: count(root, "layer_idx")?.context("it has no layer_idx")?,
             layers,
+            layer: None,
             head: HeadShape { linears, width, activation },
             weights: Weights::stored(format!("the probe {name}"), tensors),
             name,
         })
     }
 
+    /// A probe's layer starts as a copy of the model's last, so that is its spec if it records none.
+    pub(crate) fn spec(&self, config: &Config) -> LayerSpec {
+        self.layer.unwrap_or(config.last_layer().1)
+    }
+
     pub(crate) fn ensure_fits(&self, config: &Config) -> Result<()> {
         let Self { name, hidden, input, layers, .. } = self;
         ensure!(
-            *hidden == config.geometry.hidden && *input < config.layers,
+            *hidden == config.geometry.hidden && *input < config.layers.len(),
             "the probe {name} was made for another model, {:?}: it reads {hidden} values after layer \
              {input}, and this model has {} values and layers 0 to {}",
             self.base_model.as_deref().unwrap_or_default(),
             config.geometry.hidden,
-            config.layers - 1
+            config.layers.len() - 1
         );
         ensure!(
-            *layers <= 1 || input + 1 == config.layers,
+            *layers <= 1 || input + 1 == config.layers.len(),
             "the probe {name} has {layers} layers and reads layer {input}: \
              a probe of several layers is supported only after the model's last"
         );
-        Ok(())
+        self.weights.ensure_biases_are_read(&config.geometry, &vec![self.spec(config); *layers])
     }
 }
 

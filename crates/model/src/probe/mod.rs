@@ -10,7 +10,7 @@ mod file;
 mod head;
 
 use anyhow::{Context, Result};
-use terminator_ops::{Backend, Batch, Layer, Precision};
+use terminator_ops::{Backend, Batch, Layer, MatrixSpec, Precision, VectorSpec};
 use terminator_step::Limits;
 
 use crate::Config;
@@ -22,7 +22,7 @@ pub struct Probe<B: Backend> {
     pub input: usize,
     layers: Vec<(Layer<B>, B::Cache)>,
     stash: B::Stash,
-    norm: B::Norm,
+    norm: B::Vector,
     first_linear: B::Matrix,
     tail: Tail,
 }
@@ -32,16 +32,17 @@ impl<B: Backend> Probe<B> {
         file.ensure_fits(config)?;
         let (weights, hidden) = (&file.weights, config.geometry.hidden);
         let layer = |index| {
-            let layer = weights.layer(backend, config, index, Precision::Bf16)?;
-            Ok((layer, backend.cache(limits.pages)?))
+            let tensors = file.spec(config).tensors(&config.geometry, index);
+            Ok((weights.layer(backend, &tensors, Precision::Bf16)?, backend.cache(limits.pages)?))
         };
-        let first = (&*format!("{}.weight", file.head.linear(0)), file.head.outputs(0));
+        let first = format!("{}.weight", file.head.linear(0));
+        let first = MatrixSpec::single(&first, file.head.outputs(0), hidden);
         Ok(Self {
             input: file.input,
             layers: (0..file.layers).map(layer).collect::<Result<_>>()?,
             stash: backend.stash(limits.sequences)?,
-            norm: weights.norm(backend, "norm.weight", hidden)?,
-            first_linear: weights.matrix(backend, &[first], hidden, Precision::Bf16)?,
+            norm: weights.vector(backend, &VectorSpec::norm("norm.weight", hidden))?,
+            first_linear: weights.matrix(backend, &first, Precision::Bf16)?,
             tail: Tail::load(weights, &file.head)?,
         })
     }

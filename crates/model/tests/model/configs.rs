@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use terminator_cpu::InstructionSet;
 use terminator_model::{Config, Footprint, ProbeFile};
-use terminator_ops::Precision;
+use terminator_ops::{AttentionSpec, Precision};
 
 /// Qwen3-8B's shape, in the older form, with `changes`.
 fn qwen3(changes: Value) -> Result<Config> {
@@ -39,8 +39,34 @@ fn a_missing_head_dim_takes_the_familys_default() {
 }
 
 #[test]
-fn qwen3_ignores_a_window_that_is_not_in_use() {
-    qwen3(json!({"sliding_window": 4096, "use_sliding_window": false})).unwrap();
+fn a_window_that_is_switched_off_changes_nothing() {
+    for family in ["qwen2", "qwen3", "smollm3"] {
+        let off =
+            json!({"model_type": family, "sliding_window": 4096, "use_sliding_window": false});
+        assert_eq!(qwen3(off).unwrap(), qwen3(json!({"model_type": family})).unwrap());
+    }
+}
+
+#[test]
+fn qwen2_has_its_bias_whatever_the_config_says() {
+    for said in [json!(true), json!(false), Value::Null] {
+        let config = qwen3(json!({"model_type": "qwen2", "attention_bias": said})).unwrap();
+        let attention = AttentionSpec { qkv_bias: true, ..AttentionSpec::PLAIN };
+        assert_eq!(config.kinds_of_layer().collect::<Vec<_>>(), [attention.into()]);
+    }
+}
+
+#[test]
+fn smollm3_lacks_rope_where_its_list_or_else_its_interval_says() {
+    let unrotated = |mut changes: Value| -> Vec<usize> {
+        (changes["model_type"], changes["num_hidden_layers"]) = ("smollm3".into(), 8.into());
+        let config = qwen3(changes).unwrap();
+        assert!(config.tied && config.kinds_of_layer().count() == 2);
+        (0..8).filter(|&index| !config.layers[index].attention.rotates).collect()
+    };
+    assert_eq!(unrotated(json!({})), [3, 7]);
+    assert_eq!(unrotated(json!({"no_rope_layer_interval": 3, "no_rope_layers": null})), [2, 5]);
+    assert_eq!(unrotated(json!({"no_rope_layers": [0, 1, 1, 1, 1, 1, 0, 1, 0]})), [0, 6]);
 }
 
 #[test]
@@ -50,6 +76,10 @@ fn what_the_layer_cannot_compute_is_refused_by_name() {
         (json!({"model_type": null}), "no model_type"),
         (json!({"model_type": "mistral3"}), "no text model"),
         (json!({"model_type": "ministral3"}), "llama_4_scaling_beta"),
+        (json!({"model_type": "smollm3", "no_rope_layers": [1, 0]}), "2 entries for 36 layers"),
+        (json!({"model_type": "smollm3", "no_rope_layer_interval": 0}), "no_rope_layer_interval"),
+        (json!({"model_type": "smollm3", "attention_bias": true}), "attention_bias"),
+        (json!({"model_type": "qwen2", "use_sliding_window": true}), "sliding-window"),
         (json!({"attention_bias": true}), "attention_bias"),
         (json!({"mlp_bias": true}), "mlp_bias"),
         (json!({"hidden_act": "gelu"}), "hidden_act \"gelu\""),

@@ -298,6 +298,16 @@ fn ministral_past_its_original_context() {
 }
 
 #[test]
+fn qwen2_with_its_biases() {
+    Case::plain("qwen2", "terminator.pt").check();
+}
+
+#[test]
+fn smollm3_whose_probe_has_no_rope() {
+    Case::plain("smollm3", "terminator.pt").check();
+}
+
+#[test]
 fn llama_with_a_resume_file_of_no_layer() {
     Case::plain("llama", "checkpoint.pt").check();
 }
@@ -319,7 +329,9 @@ fn the_fixtures_tell_a_wrong_constant_from_rounding() {
         change(&mut case.package.config.geometry);
         case
     };
+    let smollm3 = |config| Case::new("smollm3", "smollm3", "terminator.pt", config);
     let cases = [
+        ("RoPE in every layer", smollm3(json!({"no_rope_layers": [1, 1]}))),
         ("no YaRN", Case::new("qwen3", "qwen3-yarn", "terminator.pt", Value::Null)),
         ("no YaRN amplitude", Case::yarn(json!({"attention_factor": 1.0}))),
         ("another YaRN ramp", Case::yarn(json!({"beta_slow": 0.1}))),

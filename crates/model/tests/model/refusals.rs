@@ -52,9 +52,15 @@ fn bad_checkpoints() {
     let edited = |old, new| qwen3().edit(WEIGHTS, |bytes| replace(bytes, old, new));
     assert_refused(edited("\"BF16\"", "\"I16\" "), "is I16");
     assert_refused(edited("0.mlp.up_proj", "0.mlp.no_proj"), "no tensor layers.0.mlp.up_proj");
-    assert_refused(edited("q_norm.weight", "q_proj_0.bias"), "biases are not supported");
+    assert_refused(
+        edited("q_norm.weight", "q_proj_0.bias"),
+        "q_proj_0.bias\", and such a bias is not",
+    );
     assert_refused(qwen3().edit(WEIGHTS, |bytes| bytes.fill(b'<')), "not a safetensors file");
     assert_refused(qwen3().edit(WEIGHTS, |bytes| *bytes = LFS_POINTER.into()), "git lfs pull");
+
+    let as_llama = fixture::overrides(None, json!({"model_type": "llama", "sliding_window": null}));
+    assert_refused_with(Copy::of("qwen2").without(PROBE), as_llama, "such a bias is not supported");
 
     let narrower = fixture::overrides(None, json!({"intermediate_size": 32}));
     let unprobed = Overrides { probe: Some("none".into()), ..narrower };

@@ -7,7 +7,7 @@ mod model;
 use anyhow::{Context, Result, ensure};
 use terminator_step::{Chunk, PAGE_TOKENS, Page, Token, mix};
 
-use crate::{Backend, Batch, Capacity, Geometry, Pass, Portable, Precision};
+use crate::{Backend, Batch, Capacity, Geometry, LayerSpec, Pass, Portable, Precision};
 use model::Model;
 
 /// The most that a row of logits may be off, as RMS error over RMS value. Rounding activations to
@@ -23,6 +23,7 @@ const SHORT_PAGES: usize = 8;
 #[derive(Clone, Debug)]
 pub struct Check {
     pub geometry: Geometry,
+    pub layer: LayerSpec,
     pub precision: Precision,
     pub vocabulary: usize,
     /// The length of the longest prompt, at least 100; from 270 on it has a chunk of the most rows.
@@ -30,10 +31,11 @@ pub struct Check {
 }
 
 impl Check {
-    /// A model's own heads and RoPE in a narrow layer: every kernel that it uses, in under a second.
-    pub fn quick(geometry: &Geometry, precision: Precision) -> Self {
+    /// A narrow form of a model's `layer`, with its own heads and RoPE: every kernel that the layer
+    /// uses, in under a second.
+    pub fn quick(geometry: &Geometry, layer: LayerSpec, precision: Precision) -> Self {
         let geometry = Geometry { hidden: 576, intermediate: 1088, ..geometry.clone() };
-        Self { geometry, precision, vocabulary: 5003, context: 300 }
+        Self { geometry, layer, precision, vocabulary: 5003, context: 300 }
     }
 
     /// With too little room for the logits, so that the check covers their growth.

@@ -1,18 +1,20 @@
 //! The check's model: one random layer, which also stands in for a probe's.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use half::bf16;
 use terminator_step::mix;
 
 use super::{Check, SEQUENCES};
-use crate::{Backend, Batch, Layer, MatrixSource, Pass, Precision, Qkv, Values};
+use crate::{Backend, Batch, Layer, MatrixSource, MatrixSpec, Pass, Precision, Values, VectorSpec};
 
 pub struct Model<B: Backend> {
     pub backend: B,
     /// Both the embedding and the output head.
     table: B::Matrix,
     layer: Layer<B>,
-    final_norm: B::Norm,
+    final_norm: B::Vector,
     probe_head: B::Matrix,
     cache: B::Cache,
     probe_cache: B::Cache,
@@ -21,32 +23,17 @@ pub struct Model<B: Backend> {
 
 impl<B: Backend> Model<B> {
     pub fn new(backend: B, check: &Check, precision: Precision, pages: usize) -> Result<Self> {
-        let geometry = &check.geometry;
-        let hidden = geometry.hidden;
-        let matrix =
-            |rows, columns, seed| eight_bit_matrix(&backend, rows, columns, seed, precision);
-        let norm = |width: usize, seed: u64| {
-            let weight = |index| 0.5 + (mix(seed << 32 | index) % 64) as f32 / 64.0;
-            backend.norm(&(0..width as u64).map(weight).collect::<Vec<_>>())
+        let hidden = check.geometry.hidden;
+        let matrices = Cell::new(0);
+        let matrix = |spec: &MatrixSpec| {
+            matrices.update(|count| count + 1);
+            eight_bit_matrix(&backend, spec, matrices.get(), precision)
         };
-        // Qwen3 has these norms and Llama has not; so that checks cover both, they go with even groups.
-        let head_norms = [norm(geometry.head_dim, 1)?, norm(geometry.head_dim, 2)?];
-        let head_norms = geometry.group().is_multiple_of(2).then_some(head_norms);
+        let vector = |spec: &VectorSpec| backend.vector(&near_neutral(spec));
         Ok(Self {
-            table: matrix(check.vocabulary, hidden, 1)?,
-            layer: Layer {
-                qkv: Qkv {
-                    norm: norm(hidden, 3)?,
-                    projection: matrix(geometry.qkv_width(), hidden, 2)?,
-                    head_norms,
-                    rotates: true,
-                },
-                output: matrix(hidden, geometry.query_width(), 3)?,
-                mlp_norm: norm(hidden, 4)?,
-                gate_up: matrix(2 * geometry.intermediate, hidden, 4)?,
-                down: matrix(hidden, geometry.intermediate, 5)?,
-            },
-            final_norm: norm(hidden, 5)?,
+            table: matrix(&MatrixSpec::single("table", check.vocabulary, hidden))?,
+            layer: check.layer.tensors(&check.geometry, 0).try_map(matrix, vector)?,
+            final_norm: vector(&VectorSpec::norm("final", hidden))?,
             probe_head: backend.matrix(&MatrixSource::random(1, hidden, 6), Precision::Bf16)?,
             cache: backend.cache(pages)?,
             probe_cache: backend.cache(pages)?,
@@ -80,15 +67,25 @@ impl<B: Backend> Model<B> {
     }
 }
 
+/// Values within a half of the neutral one, which bf16 holds exactly.
+fn near_neutral(spec: &VectorSpec) -> Vec<f32> {
+    // Every norm has values of its own, so a kernel that takes the wrong one fails.
+    const NORMS: [&str; 5] = ["q_norm", "k_norm", "input", "post_attention", "final"];
+    let place = NORMS.iter().position(|norm| spec.parts[0].name.contains(norm));
+    let seed = place.map_or(0, |place| place as u64 + 1);
+    let value = |index| spec.neutral - 0.5 + (mix(seed << 32 | index) % 64) as f32 / 64.0;
+    (0..spec.width() as u64).map(value).collect()
+}
+
 /// Weights on 15 levels, which survive 8-bit storage, so one tolerance serves every precision.
 /// Rows differ in scale, and the last eighth repeats the first so that logits tie.
 fn eight_bit_matrix<B: Backend>(
     backend: &B,
-    rows: usize,
-    columns: usize,
+    spec: &MatrixSpec,
     seed: u64,
     precision: Precision,
 ) -> Result<B::Matrix> {
+    let (rows, columns) = (spec.rows(), spec.columns);
     let level_size = (0.15 / (columns as f32).sqrt()).log2().round().exp2();
     let read = |first_row: usize, out: &mut [bf16]| {
         for (row, values) in (first_row..).zip(out.chunks_mut(columns)) {

@@ -1,11 +1,17 @@
 //! Every operation in plain f32 candle, written to be read. It runs on any of candle's devices, and
 //! gradients flow through it, so it is also what a probe is trained on.
+//!
+//! candle-nn's fused norm, RoPE and softmax have no backward pass and would cut the gradients off in
+//! silence. The `_slow` forms used here are made of operations that have one.
 
 pub(crate) mod sampling;
 mod slots;
 
 use anyhow::{Result, ensure};
-use candle_core::{D, DType, Device, Tensor};
+use candle_core::{DType, Device, Module, Tensor};
+use candle_nn::Linear;
+use candle_nn::ops::{rms_norm_slow, swiglu};
+use candle_nn::rotary_emb::rope_slow;
 use half::bf16;
 use terminator_step::{Draw, PAGE_TOKENS, Sample};
 
@@ -22,17 +28,15 @@ pub struct Plan {
     /// For each chunk, how many rows it has and the slots of all its positions.
     sequences: Vec<(usize, Vec<usize>)>,
     outputs: Vec<u32>,
-    /// RoPE's sines and cosines, each `[rows, 1, head_dim / 2]`.
+    /// RoPE's sines and cosines, each `[rows, head_dim / 2]`.
     rotation: [Tensor; 2],
 }
 
 impl Plan {
     /// `x` is `[rows, heads, head_dim]`.
     fn rotated(&self, x: &Tensor) -> Result<Tensor> {
-        let ([sin, cos], halves) = (&self.rotation, x.chunk(2, 2)?);
-        let low = (halves[0].broadcast_mul(cos)? - halves[1].broadcast_mul(sin)?)?;
-        let high = (halves[1].broadcast_mul(cos)? + halves[0].broadcast_mul(sin)?)?;
-        Ok(Tensor::cat(&[low, high], 2)?)
+        let ([sin, cos], by_head) = (&self.rotation, x.transpose(0, 1)?.unsqueeze(0)?);
+        Ok(rope_slow(&by_head, cos, sin)?.squeeze(0)?.transpose(0, 1)?)
     }
 }
 
@@ -46,9 +50,7 @@ impl Portable {
     }
 
     fn normed(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        let mean_square = x.sqr()?.mean_keepdim(D::Minus1)?;
-        let inverse_rms = (mean_square + f64::from(self.geometry.norm_eps))?.powf(-0.5)?;
-        Ok(x.broadcast_mul(&inverse_rms)?.broadcast_mul(weights)?)
+        Ok(rms_norm_slow(x, weights, self.geometry.norm_eps)?)
     }
 
     /// `queries` `[rows, heads * head_dim]` are the last rows of `kv` `[length, 2, kv_heads, head_dim]`.
@@ -65,8 +67,9 @@ impl Portable {
         let own = positions.narrow(0, length - rows, rows)?.unsqueeze(1)?;
         let future = positions.broadcast_gt(&own)?.to_dtype(DType::F32)?;
         let mask = (future * f64::from(f32::MIN))?;
-        // Scores are by far the largest tensors, so few operations on them carry gradients: the mask
-        // and the maximum are one constant, and the division waits until the values are mixed.
+        // Scores are by far the largest tensors, so fewer operations on them carry gradients than in
+        // candle-nn's softmax: the mask and the maximum are one constant, and the division waits until
+        // the values are mixed.
         let masked = scores.detach().reshape((heads, rows, length))?.broadcast_add(&mask)?;
         let shift = mask.broadcast_sub(&masked.max_keepdim(2)?)?.reshape(scores.shape())?;
         let weights = (scores + shift)?.exp()?;
@@ -77,7 +80,7 @@ impl Portable {
 
 impl Backend for Portable {
     type Matrix = Tensor;
-    type Norm = Tensor;
+    type Vector = Tensor;
     /// `[2, kv_heads, head_dim]` in each slot.
     type Cache = Slots;
     type Stash = Slots;
@@ -93,8 +96,8 @@ impl Backend for Portable {
         Ok(Tensor::from_vec(values, shape, &self.device)?.to_dtype(DType::F32)?)
     }
 
-    fn norm(&self, weights: &[f32]) -> Result<Tensor> {
-        Ok(Tensor::new(weights, &self.device)?)
+    fn vector(&self, values: &[f32]) -> Result<Tensor> {
+        Ok(Tensor::new(values, &self.device)?)
     }
 
     fn cache(&self, _pages: usize) -> Result<Slots> {
@@ -117,7 +120,7 @@ impl Backend for Portable {
         });
         let (rows, rope) = (batch.rows().collect::<Vec<_>>(), &self.geometry.rope);
         let (sin, cos) = rows.iter().flat_map(|row| rope.rotation(row.position)).unzip();
-        let table = |values: Vec<f32>| Tensor::from_vec(values, (rows.len(), 1, ()), &self.device);
+        let table = |values: Vec<f32>| Tensor::from_vec(values, (rows.len(), ()), &self.device);
         pass(&Plan {
             rotation: [table(sin)?, table(cos)?],
             rows,
@@ -140,7 +143,8 @@ impl Backend for Portable {
     ) -> Result<Tensor> {
         let Geometry { heads, kv_heads, head_dim, ref rope, .. } = self.geometry;
         let rows = plan.rows.len();
-        let projected = self.normed(x, &weights.norm)?.matmul(&weights.projection.t()?)?;
+        let projection = Linear::new(weights.projection.clone(), weights.bias.clone());
+        let projected = projection.forward(&self.normed(x, &weights.norm)?)?;
         let projected = projected.reshape((rows, (), head_dim))?;
         let mut queries = projected.narrow(1, 0, heads)?;
         let mut keys = projected.narrow(1, heads, kv_heads)?;
@@ -150,13 +154,13 @@ impl Backend for Portable {
             keys = self.normed(&keys, key_norm)?;
         }
         if weights.rotates {
-            (queries, keys) = (plan.rotated(&queries)?, plan.rotated(&keys)?);
+            let factors = plan.rows.iter().map(|row| rope.query_factor(row.position));
+            let factors = Tensor::from_iter(factors, x.device())?.reshape((rows, 1, 1))?;
+            queries = plan.rotated(&queries)?.broadcast_mul(&factors)?;
+            keys = plan.rotated(&keys)?;
         }
-        let kv = Tensor::stack(&[keys, values], 1)?;
-        cache.write(plan.rows.iter().map(|row| row.slot), &kv)?;
-        let factors = plan.rows.iter().map(|row| rope.query_factor(row.position));
-        let factors = Tensor::from_iter(factors, x.device())?.unsqueeze(1)?;
-        Ok(queries.reshape((rows, ()))?.broadcast_mul(&factors)?)
+        cache.write(plan.rows.iter().map(|row| row.slot), &Tensor::stack(&[keys, values], 1)?)?;
+        Ok(queries.reshape((rows, ()))?)
     }
 
     fn attend(&self, plan: &Plan, queries: &Tensor, cache: &Slots) -> Result<Tensor> {
@@ -174,8 +178,7 @@ impl Backend for Portable {
     }
 
     fn swiglu(&self, x: &Tensor, norm: &Tensor, gate_up: &Tensor) -> Result<Tensor> {
-        let halves = self.normed(x, norm)?.matmul(&gate_up.t()?)?.chunk(2, 1)?;
-        Ok((halves[0].silu()? * &halves[1])?)
+        Ok(swiglu(&self.normed(x, norm)?.matmul(&gate_up.t()?)?)?)
     }
 
     fn head(&self, plan: &Plan, x: &Tensor, norm: &Tensor, weights: &Tensor) -> Result<Tensor> {

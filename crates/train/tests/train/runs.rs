@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use candle_core::{Device, safetensors};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use terminator_model::{Card, Decoder, Files, Model};
-use terminator_ops::Portable;
+use terminator_ops::{AttentionSpec, Portable};
 use terminator_step::{Chunk, Draw, Executor, Limits, Sample};
 use terminator_train::{Dataset, Recipe, Run};
 
@@ -43,6 +44,10 @@ impl Decoder for Failing {
         }
         Ok(states)
     }
+
+    fn tap(&mut self, layers: &[usize]) -> Result<()> {
+        self.0.tap(layers)
+    }
 }
 
 fn execute(tiny: &Tiny, run: &Run, out: &Path, sound_passes: usize) -> Result<Card> {
@@ -56,8 +61,14 @@ fn assert_refused<T>(result: Result<T>, cause: &str) {
 }
 
 /// The probe in `folder`, scoring as it does for the engine, must have the loss on its card.
-fn assert_serves_as_validated(folder: &Path) {
-    let tiny = Tiny::with_probe("ministral", folder);
+fn assert_serves_as_validated(model: &str, folder: &Path) {
+    let (served, validated) = served_and_validated_loss(model, folder);
+    // Serving rounds the weights to bf16.
+    assert!((served / validated - 1.0).abs() < 0.005, "{served} is not {validated}");
+}
+
+fn served_and_validated_loss(model: &str, folder: &Path) -> (f64, f64) {
+    let tiny = Tiny::with_probe(model, folder);
     let (traces, mut model) = (tiny.traces(), tiny.model());
     let (class_weights, mut losses) = (traces.class_weights().unwrap(), Vec::new());
     for &place in traces.places() {
@@ -76,9 +87,7 @@ fn assert_serves_as_validated(folder: &Path) {
     }
     let served = losses.iter().sum::<f64>() / losses.len() as f64;
     let card = Card::find(&Files::Folder(folder.into())).unwrap().unwrap();
-    let validated = card.validation.unwrap().loss;
-    // Serving rounds the weights to bf16.
-    assert!((served / validated - 1.0).abs() < 0.005, "{served} is not {validated}");
+    (served, card.validation.unwrap().loss)
 }
 
 #[test]
@@ -90,8 +99,38 @@ fn a_finished_run_leaves_a_probe_that_serves_and_is_never_overwritten() {
         json!({"traces": 3, "tokens_before": 27, "tokens_after": 79})
     );
     assert_eq!(fs::read_dir(out.path()).unwrap().count(), 2);
-    assert_serves_as_validated(out.path());
+    assert_serves_as_validated("ministral", out.path());
     assert_refused(execute(&tiny, &tiny.run(2, 2), out.path(), usize::MAX), "has a probe already");
+}
+
+#[test]
+fn a_probe_for_qwen2_learns_its_biases_and_serves_with_them() {
+    let (tiny, out) = (Tiny::open("qwen2"), TempDir::new().unwrap());
+    execute(&tiny, &tiny.run(4, 2), out.path(), usize::MAX).unwrap();
+    assert_serves_as_validated("qwen2", out.path());
+
+    let (name, start) = ("layers.0.self_attn.v_proj.bias", tiny.probe());
+    let start = start.name("", &start.weights()).unwrap();
+    let end = safetensors::load(out.path().join(Card::WEIGHTS), &Device::Cpu).unwrap();
+    assert_ne!(start[name].to_vec1::<f32>().unwrap(), end[name].to_vec1::<f32>().unwrap());
+}
+
+#[test]
+fn a_probe_serves_as_the_layer_that_its_card_records_or_else_as_the_models_last() {
+    let (tiny, out) = (Tiny::open("smollm3"), TempDir::new().unwrap());
+    let card = execute(&tiny, &tiny.run(12, 2), out.path(), usize::MAX).unwrap();
+    assert_eq!(card.layer, Some(AttentionSpec { rotates: false, ..AttentionSpec::PLAIN }.into()));
+    assert_serves_as_validated("smollm3", out.path());
+
+    let record = |layer| {
+        let json = Card { layer, ..card.clone() }.to_json().unwrap();
+        fs::write(out.path().join(Card::FILE_NAME), json).unwrap();
+    };
+    record(None);
+    assert_serves_as_validated("smollm3", out.path());
+    record(Some(AttentionSpec::PLAIN.into()));
+    let (served, validated) = served_and_validated_loss("smollm3", out.path());
+    assert!(served > 1.05 * validated, "{served} is as good as {validated}");
 }
 
 #[test]
@@ -110,7 +149,7 @@ fn files_that_no_run_wrote_are_neither_overwritten_nor_removed() {
 /// Nothing regenerates this folder: it stands for the probes that users have.
 #[test]
 fn a_probe_of_version_1_serves_with_its_threshold() {
-    assert_serves_as_validated(&path("version-1"));
+    assert_serves_as_validated("ministral", &path("version-1"));
     for name in ["version-1", "version-1/probe.json", "version-1/probe.safetensors"] {
         assert_eq!(
             Tiny::with_probe("ministral", &path(name)).0.probe.unwrap().levels.threshold,

@@ -1,0 +1,14 @@
+//! Llama, and Mistral without its sliding window, which computes the same.
+
+use terminator_ops::AttentionSpec;
+
+use super::{Defaults, Family};
+
+pub const LLAMA: Family = Family {
+    model_type: "llama",
+    defaults: Defaults { head_dim: None, rope_theta: 10_000.0, tied: false },
+    window_has_switch: false,
+    layers: |decoder| Ok(decoder.all_alike(AttentionSpec::PLAIN)),
+};
+
+pub const MISTRAL: Family = Family { model_type: "mistral", ..LLAMA };

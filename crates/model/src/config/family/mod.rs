@@ -1,0 +1,62 @@
+//! The families of models, each in a file that says how it differs from Llama.
+
+mod llama;
+mod ministral;
+mod qwen2;
+mod qwen3;
+mod smollm3;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use terminator_ops::{Geometry, LayerSpec};
+
+pub use ministral::wrapped_decoder;
+
+const FAMILIES: [Family; 6] = [
+    llama::LLAMA,
+    llama::MISTRAL,
+    ministral::MINISTRAL,
+    qwen2::QWEN2,
+    qwen3::QWEN3,
+    smollm3::SMOLLM3,
+];
+
+pub struct Family {
+    pub model_type: &'static str,
+    /// What its class in transformers assumes for a key that a config leaves out.
+    pub defaults: Defaults,
+    /// Whether `sliding_window` counts only where `use_sliding_window` is true.
+    pub window_has_switch: bool,
+    /// The spec of each layer, or why the config cannot be run.
+    pub layers: fn(&Decoder) -> Result<Vec<LayerSpec>>,
+}
+
+pub struct Defaults {
+    /// `None` divides the hidden size among the heads.
+    pub head_dim: Option<usize>,
+    pub rope_theta: f64,
+    pub tied: bool,
+}
+
+/// A decoder's config, and what was read from the keys that all families share.
+pub struct Decoder<'a> {
+    pub json: &'a Value,
+    pub geometry: &'a Geometry,
+    pub layers: usize,
+}
+
+impl Family {
+    pub fn of(decoder: &Value) -> Result<&'static Self> {
+        let name = decoder["model_type"].as_str().context("it has no model_type")?;
+        FAMILIES.iter().find(|family| family.model_type == name).with_context(|| {
+            let names = FAMILIES.map(|family| family.model_type).join(", ");
+            format!("model_type {name:?} is not supported: only {names} are")
+        })
+    }
+}
+
+impl Decoder<'_> {
+    fn all_alike(&self, layer: impl Into<LayerSpec>) -> Vec<LayerSpec> {
+        vec![layer.into(); self.layers]
+    }
+}

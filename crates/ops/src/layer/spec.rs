@@ -1,0 +1,34 @@
+//! What one layer computes. A probe's card stores this, so a new field needs a default.
+
+use serde::{Deserialize, Serialize};
+
+/// A layer mixes positions and then feeds forward, each behind an RMSNorm and onto the residual.
+/// The feed-forward is SwiGLU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LayerSpec {
+    pub attention: AttentionSpec,
+}
+
+/// Causal attention over the whole sequence, with grouped queries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AttentionSpec {
+    /// Whether the projections of q, k and v add a bias. That of the output never does.
+    pub qkv_bias: bool,
+    /// Whether each head of q and of k has an RMSNorm.
+    pub head_norms: bool,
+    /// Whether RoPE turns q and k.
+    pub rotates: bool,
+}
+
+impl AttentionSpec {
+    /// Llama's: RoPE and nothing more.
+    pub const PLAIN: Self = Self { qkv_bias: false, head_norms: false, rotates: true };
+}
+
+impl From<AttentionSpec> for LayerSpec {
+    fn from(attention: AttentionSpec) -> Self {
+        Self { attention }
+    }
+}
