@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 use terminator_engine::DraftTable;
 use terminator_eval::{Calibration, Study, Target};
 use terminator_lab::{Split, store};
+use terminator_load::ModelArgs;
 use terminator_model::{Card, Files, ProbeFile};
 use terminator_server::ExitDefaults;
 
-use crate::loading::ModelArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::study::{StudyArgs, probe_of, study};
 

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
+use terminator_load::ModelArgs;
+use terminator_load::device::{Device, Job};
 use terminator_ops::check::{Check, TOLERANCE};
-
-use crate::device::{Device, Job};
-use crate::loading::ModelArgs;
 
 #[derive(Args)]
 pub struct CheckArgs {

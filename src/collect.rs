@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use terminator_lab::Shard;
 use terminator_lab::collect::{Collection, Settings, Source, Summary};
+use terminator_load::ModelArgs;
 
-use crate::loading::ModelArgs;
 use crate::problems::ProblemArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::remote::RemoteArgs;

@@ -1,9 +1,8 @@
-//! The demo model and its probe, built into the binary.
+//! What a user is told about the demo model.
 
-use terminator_model::Files;
+pub use terminator_load::demo::NAME;
 use terminator_server::Welcome;
 
-pub const NAME: &str = "terminator-demo";
 pub const QUESTION: &str = "What is 37 + 48 - 15 + 6?";
 pub const INTRODUCTION: &str = "\
 This is a demo: a tiny model that does small sums, then checks them far too often.
@@ -12,21 +11,4 @@ To serve a real model: terminator-llm serve acnagle/Terminator-Qwen3-8B";
 pub const WELCOME: Welcome = Welcome {
     note: INTRODUCTION,
     examples: &[QUESTION, "12 * 12 - 44", "Compute 91 - 17 + 58 - 23 + 40 - 9.", "What is 7 x 8?"],
-};
-
-macro_rules! embedded {
-    ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../demo/", $name)))),*] };
-}
-
-pub const FILES: Files = Files::Embedded {
-    name: NAME,
-    files: embedded![
-        "config.json",
-        "generation_config.json",
-        "model.safetensors",
-        "probe.json",
-        "probe.safetensors",
-        "tokenizer.json",
-        "tokenizer_config.json"
-    ],
 };

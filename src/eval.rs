@@ -6,12 +6,12 @@ use anyhow::Result;
 use clap::Args;
 use terminator_eval::{Comparison, Evaluation, Summary};
 use terminator_lab::Split;
+use terminator_load::ModelArgs;
+use terminator_load::values::{probability, up_to};
 use terminator_server::ExitDefaults;
 
-use crate::loading::ModelArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::study::{StudyArgs, probe_of, study};
-use crate::values::{probability, up_to};
 
 #[derive(Args)]
 pub struct EvalArgs {

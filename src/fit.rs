@@ -13,10 +13,10 @@ use terminator_eval::{Calibration, Evaluation, Study, Suite, Summary, Target};
 use terminator_lab::collect::{Collection, Source};
 use terminator_lab::label::{Labelling, Method, TRAIN_FILE, VALIDATION_FILE};
 use terminator_lab::{Problem, Shard, Split, Trace, jsonl, store};
+use terminator_load::ModelArgs;
 use terminator_model::{Card, Files, Package};
 use terminator_server::ExitDefaults;
 
-use crate::loading::ModelArgs;
 use crate::problems::ProblemArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::study::{probe_of, study};

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use terminator_lab::Shard;
 use terminator_lab::label::{Labelling, Method, SKIPPED_FILE, Settings, Summary};
+use terminator_load::{ModelArgs, read_text};
 use terminator_model::Generation;
 
-use crate::loading::{ModelArgs, read_text};
 use crate::reasoning::{self, SamplingArgs};
 use crate::remote::RemoteArgs;
 

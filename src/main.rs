@@ -1,31 +1,25 @@
 //! The `terminator-llm` command: arguments and wiring, one file a command.
 
 mod arguments;
-mod bench;
 mod calibrate;
 mod chat;
 mod check;
-mod client;
 mod collect;
 mod completions;
 mod demo;
-mod device;
 mod draft_table;
 mod eval;
 mod examples;
 mod fit;
 mod label;
-mod loading;
 mod logging;
 mod problems;
 mod reasoning;
 mod remote;
 mod serve;
-mod sizing;
 mod study;
 mod terminal;
 mod train;
-mod values;
 
 use std::process::ExitCode;
 
@@ -44,7 +38,7 @@ enum Command {
     #[command(after_help = examples::CHAT)]
     Chat(Box<chat::ChatArgs>),
     /// Time prefill, decode, a replay of real traces, or a server over HTTP
-    Bench(Box<bench::BenchArgs>),
+    Bench(Box<terminator_bench::BenchArgs>),
     /// Make, calibrate and evaluate a probe for MODEL, from problems alone
     #[command(after_help = examples::FIT)]
     Fit(Box<fit::FitArgs>),
@@ -90,7 +84,7 @@ fn run() -> Result<()> {
     match command {
         Command::Serve(args) => serve::run(*args),
         Command::Chat(args) => chat::run(*args),
-        Command::Bench(args) => bench::run(*args),
+        Command::Bench(args) => terminator_bench::run(*args),
         Command::Fit(args) => fit::run(*args),
         Command::Collect(args) => collect::run(*args),
         Command::Label(args) => label::run(*args),

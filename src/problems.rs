@@ -5,9 +5,9 @@ use clap::Args;
 use serde_json::Value;
 use terminator_lab::collect::Settings;
 use terminator_lab::{Columns, Problem, Shard};
+use terminator_load::values::up_to;
 
 use crate::reasoning::SamplingArgs;
-use crate::values::up_to;
 
 #[derive(Args)]
 pub struct ProblemArgs {

@@ -5,11 +5,10 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use terminator_engine::{Config, Engine, Request, Sampling};
 use terminator_lab::Reasoner;
+use terminator_load::values::up_to;
+use terminator_load::{ModelArgs, read_text, sampling};
 use terminator_model::{Files, Generation, Package};
 use terminator_server::ExitDefaults;
-
-use crate::loading::{ModelArgs, read_text, sampling};
-use crate::values::up_to;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sampling")]

@@ -4,8 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value};
 use terminator_lab::{Remote, RemoteOptions};
-
-use crate::values::{json_object, up_to};
+use terminator_load::values::{json_object, up_to};
 
 #[derive(Args)]
 #[command(next_help_heading = "Remote server")]

@@ -8,10 +8,10 @@ use clap::Args;
 use serde_json::json;
 use terminator_eval::{Preset, Study, Suite};
 use terminator_lab::{Problem, Reasoner, Shard, Split, digest, store};
+use terminator_load::ModelArgs;
 use terminator_model::{Package, ProbeFile};
 use terminator_server::ExitDefaults;
 
-use crate::loading::ModelArgs;
 use crate::problems::ColumnArgs;
 use crate::reasoning::{self, SamplingArgs};
 
@@ -37,7 +37,7 @@ pub struct StudyArgs {
     held_out: bool,
 
     /// Takes only N problems, spread over the whole source
-    #[arg(long, value_name = "N", value_parser = crate::values::up_to(1 << 30))]
+    #[arg(long, value_name = "N", value_parser = terminator_load::values::up_to(1 << 30))]
     limit: Option<usize>,
 
     /// The folder for the results. The same command resumes there

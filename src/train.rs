@@ -8,13 +8,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
+use terminator_load::device::{self, DeviceArgs};
+use terminator_load::values::up_to;
+use terminator_load::{ModelArgs, read_text};
 use terminator_model::{Card, Files, Generation};
 use terminator_train::{Dataset, Probe, Recipe, Run};
 
-use crate::device::{self, DeviceArgs};
-use crate::loading::{ModelArgs, read_text};
 use crate::reasoning;
-use crate::values::up_to;
 
 #[derive(Args)]
 pub struct TrainArgs {

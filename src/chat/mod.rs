@@ -9,14 +9,14 @@ use clap::Args;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
+use terminator_lab::Client;
+use terminator_load::ModelArgs;
+use terminator_load::values::{probability, up_to};
 use tokio::runtime::Runtime;
 
-use crate::client::Client;
 use crate::demo;
-use crate::loading::ModelArgs;
 use crate::serve;
 use crate::terminal::{printable, report};
-use crate::values::{probability, up_to};
 use reply::Reply;
 
 const HELP: &str = "Ctrl-C stops a reply, /clear starts a new conversation, and Ctrl-D leaves.";

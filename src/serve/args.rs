@@ -6,12 +6,12 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use terminator_engine::ExitMode;
+use terminator_load::ModelArgs;
+use terminator_load::values::{probability, up_to};
 use terminator_model::ProbeFile;
 use terminator_server::{ExitDefaults, Http};
 
-use crate::loading::ModelArgs;
 use crate::logging::LogFormat;
-use crate::values::{probability, up_to};
 
 #[derive(Args)]
 pub struct ServeArgs {

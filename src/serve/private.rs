@@ -5,12 +5,12 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use clap::{Args, Command, FromArgMatches};
+use terminator_lab::Client;
+use terminator_load::ModelArgs;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use super::{ServeArgs, start};
-use crate::client::Client;
-use crate::loading::ModelArgs;
 
 /// Blocks while the model loads. It is then served on loopback for as long as the runtime lasts,
 /// under a key that only the returned client has.

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use terminator_engine::{DraftTable, Engine, Request};
+use terminator_load::{read_text, sampling};
 use terminator_model::{Blob, Generation, Package};
 use terminator_server::{Config, Welcome};
 
 use super::args::{EngineArgs, ServeArgs, Speculation};
 use super::summary::Summary;
 use crate::demo;
-use crate::loading::{read_text, sampling};
 
 /// The server's configuration, and the summary for the user. It blocks while the model loads.
 pub fn start(args: &ServeArgs, address: SocketAddr) -> Result<(Config, String)> {

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use serde_json::json;
 use terminator_engine::ExitMode;
+use terminator_load::{LoadFormat, bytes};
 use terminator_model::{Footprint, Package};
 use terminator_server::{Config, ExitDefaults};
 use terminator_step::PAGE_TOKENS;
 
 use super::args::{ServeArgs, Speculation};
 use crate::demo;
-use crate::loading::LoadFormat;
-use crate::sizing::bytes;
 use crate::terminal::printable;
 
 pub struct Summary<'a> {

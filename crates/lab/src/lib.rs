@@ -5,6 +5,7 @@
 //! [`Journal`] keeps what is done across a crash.
 
 pub mod batch;
+mod client;
 pub mod collect;
 pub mod endpoint;
 mod example;
@@ -22,6 +23,7 @@ mod split;
 pub mod store;
 mod trace;
 
+pub use client::Client;
 pub use example::{Example, IGNORED};
 pub use journal::Journal;
 pub use problem::{Columns, Problem};

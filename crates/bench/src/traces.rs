@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use terminator_engine::DraftTable;
 use terminator_lab::jsonl;
 use terminator_model::{Blob, Files};
 use terminator_step::Token;
@@ -80,6 +81,12 @@ impl TraceArgs {
         ensure!(!traces.is_empty(), "{} has no traces", self.traces.display());
         Ok(traces)
     }
+}
+
+/// Prompts are left out: the table predicts what the model writes.
+pub fn draft_table<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> DraftTable {
+    let texts = traces.into_iter().map(|trace| [&trace.thought[..], &trace.answer].concat());
+    DraftTable::build(&texts.collect::<Vec<_>>())
 }
 
 fn load_tokenizer(name: &str) -> Result<Text> {

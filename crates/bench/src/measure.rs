@@ -8,13 +8,13 @@ use serde::Serialize;
 use terminator_engine::{
     Config, DraftTable, Engine, Event, ExitMode, Phase, Request, Sampling, Spelling, Thinking,
 };
+use terminator_load::Loaded;
 use terminator_model::Footprint;
 use terminator_step::{PAGE_TOKENS, Token, mix};
 
-use super::case::{Case, Kind, Speculation};
-use super::replayer::{Replayer, Step, Tape};
-use crate::draft_table::traces::Trace;
-use crate::loading::Loaded;
+use crate::case::{Case, Kind, Speculation};
+use crate::replayer::{Replayer, Step, Tape};
+use crate::traces::Trace;
 
 #[derive(Serialize)]
 pub struct Row {

@@ -1,4 +1,4 @@
-//! The choice of device. Nothing else in the binary knows whether it was built with CUDA.
+//! The choice of device. Nothing else knows whether the build has CUDA.
 
 use anyhow::Result;
 use clap::Args;

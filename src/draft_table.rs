@@ -1,16 +1,13 @@
 //! The `draft-table` command.
 
-pub mod traces;
-
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use terminator_bench::traces::{TraceArgs, draft_table};
 use terminator_engine::DraftTable;
-
-use traces::{Trace, TraceArgs};
 
 #[derive(Args)]
 pub struct DraftTableArgs {
@@ -24,16 +21,10 @@ pub struct DraftTableArgs {
 
 pub fn run(args: DraftTableArgs) -> Result<()> {
     let (traces, out) = (args.traces.read()?, args.out.display());
-    let table = build(&traces);
+    let table = draft_table(&traces);
     ensure!(table.contexts() > 0, "the traces are too short: nothing in them occurs twice");
     let write = || File::create_new(&args.out)?.write_all(&table.to_bytes());
     write().with_context(|| format!("cannot create {out}"))?;
     println!("wrote {} contexts from {} traces to {out}", table.contexts(), traces.len());
     Ok(())
-}
-
-/// Prompts are left out: the table predicts what the model writes.
-pub fn build<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> DraftTable {
-    let texts = traces.into_iter().map(|trace| [&trace.thought[..], &trace.answer].concat());
-    DraftTable::build(&texts.collect::<Vec<_>>())
 }

@@ -1,8 +1,7 @@
 //! One line of an engine benchmark, as `--case` spells it.
 
 use clap::{CommandFactory, Parser, ValueEnum};
-
-use crate::values::up_to;
+use terminator_load::values::up_to;
 
 #[derive(Clone, PartialEq, Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, name = "--case")]

@@ -1,4 +1,4 @@
-//! The `bench` command.
+//! Times the engine on made-up or recorded text, each kernel on its own, and any server over HTTP.
 
 mod case;
 mod engine;
@@ -7,13 +7,14 @@ mod kernels;
 mod measure;
 mod replayer;
 mod report;
+pub mod traces;
 
 use std::io::Write;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use crate::draft_table::traces::TraceArgs;
+use crate::traces::TraceArgs;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, after_long_help = case::help())]

@@ -5,6 +5,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
+use terminator_load::ModelArgs;
+use terminator_load::device::{Device, Job};
+use terminator_load::values::up_to;
 use terminator_model::{Config, Weights};
 use terminator_ops::{
     Backend, Batch, Capacity, Layer, LayerSpec, LayerTensors, MatrixSource, MatrixSpec, Pass,
@@ -12,10 +15,7 @@ use terminator_ops::{
 };
 use terminator_step::{Chunk, PAGE_TOKENS, Page};
 
-use super::report::percentile;
-use crate::device::{Device, Job};
-use crate::loading::ModelArgs;
-use crate::values::up_to;
+use crate::report::percentile;
 
 #[derive(Args)]
 pub struct KernelArgs {

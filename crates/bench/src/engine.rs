@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use terminator_engine::DraftTable;
+use terminator_load::ModelArgs;
+use terminator_load::values::up_to;
 
-use super::case::{self, Case, Speculation};
-use super::measure::{Bench, Row};
-use crate::draft_table::{self, traces::Trace, traces::TraceArgs};
-use crate::loading::ModelArgs;
-use crate::values::up_to;
+use crate::case::{self, Case, Speculation};
+use crate::measure::{Bench, Row};
+use crate::traces::{Trace, TraceArgs, draft_table};
 
 const USUAL_CASES: [&str; 3] = ["prefill", "decode --prompt 16", "decode --prompt 16 --streams 16"];
 const USUAL_REPLAYS: [&str; 3] =
@@ -111,7 +111,7 @@ fn replay_inputs(args: &EngineArgs) -> Result<(Vec<Trace>, Option<Arc<DraftTable
     let is_other = |trace: &&Trace| replayed.iter().all(|it| it.problem != trace.problem);
     let table = match &args.draft_table {
         Some(path) => DraftTable::load(path)?,
-        None => draft_table::build(traces.iter().filter(is_other)),
+        None => draft_table(traces.iter().filter(is_other)),
     };
     ensure!(table.contexts() > 0, "a table needs --draft-table, or more --traces than --replayed");
     Ok((replayed, Some(Arc::new(table))))

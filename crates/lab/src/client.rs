@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{ClientBuilder, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
-use terminator_lab::endpoint::{Endpoint, complaint, model_names};
+
+use crate::endpoint::{Endpoint, complaint, model_names};
 
 /// The longest silence before a server counts as hung.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -7,12 +7,11 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use terminator_lab::rows;
+use terminator_lab::{Client, rows};
+use terminator_load::values::{json_object, up_to};
 use terminator_step::mix;
 
-use super::report::percentile;
-use crate::client::Client;
-use crate::values::{json_object, up_to};
+use crate::report::percentile;
 
 #[derive(Args)]
 pub struct HttpArgs {

@@ -1,0 +1,41 @@
+//! A model's tokenizer, template and sampling, read from its files.
+
+use anyhow::{Context, Result};
+use terminator_engine::Sampling;
+use terminator_model::{Files, Generation};
+use terminator_text::Text;
+
+/// Reads the text files now, so that a missing one is found before the weights are fetched, and
+/// leaves the slow part, parsing them, to the closure.
+pub fn read_text<'a>(
+    files: &'a Files,
+    generation: &'a Generation,
+) -> Result<impl FnOnce() -> Result<Text> + Send + 'a> {
+    let optional = |name| files.find(name)?.map(|blob| blob.bytes()).transpose();
+    let tokenizer = files.open("tokenizer.json")?.bytes()?;
+    let tokenizer_config = optional("tokenizer_config.json")?;
+    let chat_template = optional("chat_template.jinja")?;
+    let chat_template_json = optional("chat_template.json")?;
+    Ok(move || {
+        let contents = terminator_text::Files {
+            tokenizer: &tokenizer,
+            tokenizer_config: tokenizer_config.as_deref(),
+            chat_template: chat_template.as_deref(),
+            chat_template_json: chat_template_json.as_deref(),
+        };
+        Text::load(&contents, generation.end_tokens())
+            .with_context(|| format!("cannot load the tokenizer and chat template of {files}"))
+    })
+}
+
+/// What the model leaves unsaid takes OpenAI's default.
+pub fn sampling(generation: &Generation) -> Sampling {
+    Sampling {
+        temperature: generation.temperature.unwrap_or(1.0),
+        top_k: generation.top_k.filter(|&count| count > 0).map(|count| count as usize),
+        top_p: generation.top_p.filter(|&mass| mass != 1.0),
+        min_p: generation.min_p.unwrap_or(0.0),
+        repetition_penalty: generation.repetition_penalty.unwrap_or(1.0),
+        ..Sampling::default()
+    }
+}
