@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use terminator_cpu::InstructionSet;
 
 use crate::binary::{Server, assert_refused, in_repository, serve, terminator};
 
@@ -48,11 +49,20 @@ fn a_replay_accepts_what_the_trace_confirms_and_builds_its_table_from_other_prob
     let folder = tempfile::tempdir().unwrap();
     let traces = write(folder.path(), "traces.jsonl", &traces());
     let cases = ["replay", "replay --speculation on", "replay --speculation table"];
-    let rows = engine_rows(&cases, &["--traces", &traces, "--replayed=1", "--cut=50"]);
-    assert!(rows.iter().all(|row| row["tokens"] == 29));
-    assert_eq!(rows[1]["tok_per_step"], 1.0);
-    assert!(rows[2]["tok_per_step"].as_f64().unwrap() > 3.0);
-    assert!(rows[0]["speed_up"].is_null() && rows[2]["speed_up"].is_f64());
+    for set in InstructionSet::available() {
+        let on_set = format!("--instruction-set={set}");
+        let rows = engine_rows(&cases, &["--traces", &traces, "--replayed=1", "--cut=50", &on_set]);
+        assert!(rows.iter().all(|row| row["tokens"] == 29));
+        assert_eq!(rows[1]["tok_per_step"], 1.0);
+        // The table is always right, so each step keeps as many tokens as it has cheap rows.
+        let steps = 29_usize.div_ceil(set.cheap_rows());
+        assert_eq!(
+            (29.0 / rows[2]["tok_per_step"].as_f64().unwrap()).round(),
+            steps as f64,
+            "{set}"
+        );
+        assert!(rows[0]["speed_up"].is_null() && rows[2]["speed_up"].is_f64());
+    }
 
     let all_replayed = ["bench", "--traces", &traces, "--replayed=3"];
     assert_refused(terminator().args(all_replayed), "more --traces than --replayed");

@@ -6,6 +6,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use serde_json::{Value, json};
 
+/// The one setting of the caller's that is passed on, so that the tests can run on each set of kernels.
+const INSTRUCTION_SET: &str = "TERMINATOR_INSTRUCTION_SET";
+
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -30,6 +33,7 @@ pub fn terminator() -> Command {
         ("TERMINATOR_DEVICE", "cpu"),
         ("TERMINATOR_THREADS", "1"),
     ]);
+    command.envs(std::env::var_os(INSTRUCTION_SET).map(|name| (INSTRUCTION_SET, name)));
     command
 }
 

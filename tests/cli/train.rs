@@ -40,7 +40,8 @@ fn a_killed_run_resumes_to_the_same_probe_whose_threshold_is_then_the_default() 
 
     let card = Card::find(&Files::Folder(killed.clone())).unwrap().unwrap();
     assert_eq!(card.markers, Some(["[THINK]".into(), "[/THINK]".into()]));
-    let card = Card { threshold: Some(0.85), ..card };
+    let card =
+        Card { levels: terminator_exit::Levels { threshold: Some(0.85), ..card.levels }, ..card };
     fs::write(killed.join(Card::FILE_NAME), card.to_json().unwrap()).unwrap();
     let mut by_card = serve(&[killed.to_str().unwrap()]);
     let mut by_flag = serve(&["--exit-threshold=0.6", "--probe", killed.to_str().unwrap()]);

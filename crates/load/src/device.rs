@@ -26,7 +26,7 @@ pub struct DeviceArgs {
     pub threads: Option<usize>,
 
     /// What the CPU kernels use [default: the fastest that this processor has]
-    #[arg(long, value_name = "avx512|avx2|neon|portable")]
+    #[arg(long, env = "TERMINATOR_INSTRUCTION_SET", value_name = "avx512|avx2|neon|portable")]
     pub instruction_set: Option<InstructionSet>,
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 use tempfile::TempDir;
-use terminator_cpu::Cpu;
+use terminator_cpu::{Cpu, InstructionSet};
 use terminator_model::{Model, Overrides, Package, Weights};
 use terminator_ops::{Backend, Geometry, Precision};
 use terminator_step::Limits;
@@ -26,8 +26,12 @@ pub fn open(folder: &Path, overrides: &Overrides) -> Result<Package> {
     Package::open(folder.to_str().unwrap(), overrides)
 }
 
+/// With the best instruction set, unless the binary's variable names another.
 pub fn cpu(geometry: Geometry) -> Cpu {
-    Cpu::new(geometry, Some(1)).unwrap()
+    let named = std::env::var("TERMINATOR_INSTRUCTION_SET").map(|name| name.parse().unwrap());
+    Cpu::new(geometry, Some(1))
+        .unwrap()
+        .with_instruction_set(named.unwrap_or(InstructionSet::best()))
 }
 
 pub fn limits(pages: usize) -> Limits {
