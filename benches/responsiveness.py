@@ -1,4 +1,8 @@
-"""How a running server answers while it is busy. docs/deployment.md has the commands."""
+"""How a running server answers while it is busy.
+
+Run `probes` beside `terminator-llm serve`, and `joining` beside a model with a longer context, such
+as HuggingFaceTB/SmolLM2-135M-Instruct.
+"""
 
 import argparse
 import asyncio
