@@ -48,7 +48,10 @@ fn each_kind_of_case_counts_its_own_tokens() {
 fn a_replay_accepts_what_the_trace_confirms_and_builds_its_table_from_other_problems() {
     let folder = tempfile::tempdir().unwrap();
     let traces = write(folder.path(), "traces.jsonl", &traces());
-    let cases = ["replay", "replay --speculation on", "replay --speculation table"];
+    // Rows that wait for their scores leave less room for drafts, so the probe is off.
+    let cases =
+        ["off", "on", "table"].map(|kind| format!("replay --no-probe --speculation {kind}"));
+    let cases = cases.each_ref().map(String::as_str);
     for set in InstructionSet::available() {
         let on_set = format!("--instruction-set={set}");
         let rows = engine_rows(&cases, &["--traces", &traces, "--replayed=1", "--cut=50", &on_set]);
