@@ -47,9 +47,10 @@ impl<B: Backend> Model<B> {
         backend.run(batch, |plan| match batch.pass {
             Pass::Decoder => {
                 let x = backend.embed(plan, &self.table)?;
-                let x = self.layer.forward(backend, plan, x, &mut self.cache)?;
+                // The probe reads the embeddings, so that every pass has the error of one layer.
                 backend.qkv(plan, &x, &self.layer.qkv, &mut self.probe_cache)?;
                 backend.keep(plan, &x, &mut self.stash)?;
+                let x = self.layer.forward(backend, plan, x, &mut self.cache)?;
                 let logits = || backend.head(plan, &x, &self.final_norm, &self.table);
                 (batch.output_count() > 0).then(logits).transpose()
             }
