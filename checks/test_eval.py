@@ -46,8 +46,8 @@ def test_replayed_exits_are_the_servers(demo, tmp_path):
         ({"name": "budget", "threshold": threshold}, {**off, "thinking_token_budget": budget}),
     ]:
         tokens, correct = [], 0
-        for trial in lines(tmp_path / "trials.jsonl"):
-            problem = problems[trial["sample_idx"]]
+        for attempt in lines(tmp_path / "attempts.jsonl"):
+            problem = problems[attempt["sample_idx"]]
             messages = [{"role": "user", "content": problem["problem"]}]
             reply = demo.client.chat.completions.create(
                 model=demo.model, messages=messages, temperature=0, extra_body=fields
@@ -63,14 +63,14 @@ def test_replayed_exits_are_the_servers(demo, tmp_path):
 
 def test_a_killed_evaluation_resumes_with_nothing_lost_or_doubled(tmp_path):
     flags = ["--limit=24", "--timed=0", "--max-num-seqs=2"]
-    trials = tmp_path / "killed/trials.jsonl"
-    with subprocess.Popen(command("eval", trials.parent, *flags)) as process:
-        while process.poll() is None and not (trials.exists() and trials.stat().st_size):
+    attempts = tmp_path / "killed/attempts.jsonl"
+    with subprocess.Popen(command("eval", attempts.parent, *flags)) as process:
+        while process.poll() is None and not (attempts.exists() and attempts.stat().st_size):
             time.sleep(0.001)
         process.kill()
-    assert trials.read_text().count("\n") < 24
-    assert evaluate(trials.parent, *flags) == evaluate(tmp_path / "whole", *flags)
-    assert len(lines(trials)) == 24
+    assert attempts.read_text().count("\n") < 24
+    assert evaluate(attempts.parent, *flags) == evaluate(tmp_path / "whole", *flags)
+    assert len(lines(attempts)) == 24
 
 
 def test_a_calibrated_copy_of_a_probe_brings_its_threshold(tmp_path):

@@ -1,4 +1,4 @@
-//! `calibrate`: a copy of a probe whose threshold is proven on the user's own problems.
+//! `calibrate`: exit levels that are proved on the user's own problems, with a copy of any probe.
 
 use std::path::Path;
 
@@ -6,14 +6,17 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::{Map, Value};
 use terminator_engine::DraftTable;
-use terminator_eval::{Calibration, Study, Target};
+use terminator_eval::{Calibrations, Grid, Study, Target};
+use terminator_exit::MESSAGE;
 use terminator_lab::{Split, store};
 use terminator_load::ModelArgs;
 use terminator_model::{Card, Files, ProbeFile};
-use terminator_server::ExitDefaults;
 
 use crate::reasoning::{self, SamplingArgs};
-use crate::study::{StudyArgs, probe_of, study};
+use crate::study::{StudyArgs, ensure_gives, study};
+
+/// The evidence for a model with no probe, which has no card to hold it.
+const EVIDENCE: &str = "calibration.json";
 
 #[derive(Args)]
 pub struct CalibrateArgs {
@@ -24,6 +27,9 @@ pub struct CalibrateArgs {
     target: Target,
 
     #[command(flatten)]
+    grid: Grid,
+
+    #[command(flatten)]
     sampling: SamplingArgs,
 
     #[command(flatten)]
@@ -31,54 +37,71 @@ pub struct CalibrateArgs {
 }
 
 pub fn run(args: CalibrateArgs) -> Result<()> {
-    let CalibrateArgs { study: job, target, sampling, model } = &args;
+    let CalibrateArgs { study: job, target, grid, sampling, model } = &args;
     let suite = job.suite(Split::Calibration)?;
     ensure!(suite.task_ids.is_none(), "calibration compares final answers, and code has none");
-    if suite.problems.len() < target.problems_needed() {
-        bail!("{}", Calibration::new(*target, suite.problems.len(), 0, Vec::new()));
+    if let Some(shortage) = target.shortage(suite.problems.len()) {
+        bail!(shortage);
     }
     let package = model.open()?;
-    let probe = probe_of(&package)?;
-    job.protect(&[Card::FILE_NAME, probe.stored()?.1, DraftTable::FILE_NAME], "calibration")?;
+    ensure_gives(&package, &grid.exit_signal)?;
+    let results = match &package.probe {
+        Some(probe) => vec![Card::FILE_NAME, probe.stored()?.1, DraftTable::FILE_NAME],
+        None => vec![EVIDENCE],
+    };
+    job.protect(&results, "calibration")?;
 
-    let reasoner = reasoning::start(model, &package, sampling)?;
+    let reasoner = reasoning::start(model, &package, sampling, None)?;
     let study = study(&reasoner, model, &package, sampling, job.instruction())?;
-    let result = terminator_eval::calibrate(&study, &suite.problems, *target, &job.out, job.shard)?;
+    let result =
+        terminator_eval::calibrate(&study, &suite.problems, (*target, grid), &job.out, job.shard)?;
     let Some(calibration) = result else {
         job.report_shard();
         return Ok(());
     };
     println!("{}\n", calibration.table());
-    ensure!(calibration.threshold().is_some(), "{calibration}");
-    copy(probe, &job.out)?;
-    write_card(probe, &study, &calibration, &job.out)?;
-    println!("{calibration}\nServe it with --probe {}", job.out.display());
+    let Some(served) = calibration.served() else { bail!("{calibration}") };
+    let flags = match &package.probe {
+        Some(probe) => {
+            copy(probe, &job.out)?;
+            write_card(probe, &study, &calibration, &job.out)?;
+            format!("--probe {}", job.out.display())
+        }
+        None => {
+            let evidence = serde_json::to_string_pretty(&evidence(&study, &calibration)?)? + "\n";
+            store::write_whole(&job.out.join(EVIDENCE), evidence.as_bytes())?;
+            format!("--exit-signal trial --exit-confidence {}", served.rule.confidence)
+        }
+    };
+    println!("{calibration}\nServe it with {flags}");
     Ok(())
 }
 
-/// Writes the probe's card into `folder`, with the threshold if there is one, and the evidence.
+/// Writes the probe's card into `folder`, with the levels that are proved, and the evidence.
 pub fn write_card(
     probe: &ProbeFile,
     study: &Study,
-    calibration: &Calibration,
+    calibration: &Calibrations,
     folder: &Path,
 ) -> Result<()> {
+    let levels = calibration.levels();
+    let earlier = Card::find(&Files::Folder(folder.into()))?.map(|card| card.levels);
+    if let Some(earlier) = earlier.filter(|&it| it != levels && it != Default::default()) {
+        println!("This replaces {} in {}.", serde_json::to_string(&earlier)?, folder.display());
+    }
+    let card = Card { levels, calibration: Some(evidence(study, calibration)?), ..probe.card()? };
+    store::write_whole(&folder.join(Card::FILE_NAME), card.to_json()?.as_bytes())
+}
+
+fn evidence(study: &Study, calibration: &Calibrations) -> Result<Value> {
     let mut settings: Map<_, _> = serde_json::from_value(study.description())?;
     // These may be paths, which say nothing wherever the card goes.
     settings.retain(|key, _| key != "model" && key != "probe");
-    settings.insert("exit_message".into(), ExitDefaults::default().message.into());
-    // Through text, so that thresholds keep their short form.
+    settings.insert("exit_message".into(), MESSAGE.into());
+    // Through text, so that levels keep their short form.
     let mut evidence: Value = serde_json::from_str(&serde_json::to_string(calibration)?)?;
     evidence["settings"] = settings.into();
-
-    let threshold = calibration.threshold();
-    let earlier = Card::find(&Files::Folder(folder.into()))?.and_then(|card| card.levels.threshold);
-    if let Some(earlier) = earlier.filter(|_| earlier != threshold) {
-        println!("This replaces the threshold of {earlier} in {}.", folder.display());
-    }
-    let levels = terminator_exit::Levels { threshold, ..Default::default() };
-    let card = Card { levels, calibration: Some(evidence), ..probe.card()? };
-    store::write_whole(&folder.join(Card::FILE_NAME), card.to_json()?.as_bytes())
+    Ok(evidence)
 }
 
 /// The probe's tensors, and its draft table if it has one.

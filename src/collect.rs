@@ -11,6 +11,7 @@ use terminator_load::ModelArgs;
 use crate::problems::ProblemArgs;
 use crate::reasoning::{self, SamplingArgs};
 use crate::remote::RemoteArgs;
+use crate::train::state_cache;
 
 #[derive(Args)]
 pub struct CollectArgs {
@@ -28,6 +29,10 @@ pub struct CollectArgs {
     /// Asks this OpenAI-compatible server instead of loading MODEL, which is then its name there
     #[arg(long)]
     url: Option<String>,
+
+    /// Keeps the thoughts' hidden states here, 4 GB at most, for `train --probe-size`
+    #[arg(long, value_name = "DIR", conflicts_with = "url")]
+    states: Option<PathBuf>,
 
     #[command(flatten)]
     remote: RemoteArgs,
@@ -54,8 +59,11 @@ pub fn run(args: CollectArgs) -> Result<()> {
             let package = model.open()?;
             let identity = reasoning::identity(&model, &package);
             let settings = Settings { max_tokens: sampling.token_limit(), ..settings(identity) };
+            let thoughts = problems.len() * settings.samples;
+            let cache = args.states.as_ref().map(|it| state_cache(it, &package.config, thoughts));
             let collection = Collection::open(out, &problems, settings)?;
-            collection.run(Source::Local(&reasoning::start(&model, &package, sampling)?))?
+            let reasoner = reasoning::start(&model, &package, sampling, cache.as_ref())?;
+            collection.run(Source::Local(&reasoner, cache.as_ref()))?
         }
     };
     println!("{} in {}", describe(&summary), out.display());

@@ -1,17 +1,17 @@
-//! `eval`: a probe against other ways to think less, as JSON and as a report.
+//! `eval`: an exit against other ways to think less, as JSON and as a report.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
-use terminator_eval::{Comparison, Evaluation, Summary};
+use clap::{Args, ValueEnum};
+use terminator_eval::{Comparison, Evaluation, Extra, Summary};
+use terminator_exit::{Rule, Signal};
 use terminator_lab::Split;
 use terminator_load::ModelArgs;
 use terminator_load::values::{probability, up_to};
-use terminator_server::ExitDefaults;
 
 use crate::reasoning::{self, SamplingArgs};
-use crate::study::{StudyArgs, probe_of, study};
+use crate::study::{StudyArgs, ensure_gives, other_rules, study};
 
 #[derive(Args)]
 pub struct EvalArgs {
@@ -22,9 +22,22 @@ pub struct EvalArgs {
     #[arg(long, default_value = "1", value_name = "N", value_parser = up_to(1024))]
     samples: usize,
 
-    /// The threshold that the report is about [default: the probe card's, else 0.7]
+    /// The signal that the report is about [default: the probe card's, else probe, else trial]
+    #[arg(long, value_name = "probe|trial|both")]
+    exit_signal: Option<Signal>,
+
+    /// Its confidence [default: the probe card's, else 0.99]
+    #[arg(long, value_name = "PROBABILITY", value_parser = probability)]
+    exit_confidence: Option<f32>,
+
+    /// Its threshold [default: the probe card's, else 0.7]
     #[arg(long, value_name = "PROBABILITY", value_parser = probability)]
     exit_threshold: Option<f32>,
+
+    /// What to compare it with, beyond no exit, an equal budget and the card's other signals.
+    /// Each cut costs an answer, so a short list saves hours on a slow device [default: all]
+    #[arg(long, value_enum, value_name = "METHOD,...", value_delimiter = ',')]
+    against: Vec<Extra>,
 
     /// How many problems run again, one request at a time, to measure latency
     #[arg(long, default_value = "16", value_name = "N")]
@@ -43,18 +56,30 @@ pub struct EvalArgs {
 
 pub fn run(args: EvalArgs) -> Result<()> {
     let EvalArgs { study: job, sampling, model, .. } = &args;
-    job.protect(&[Summary::JSON, Summary::PAGE], "trials")?;
+    job.protect(&[Summary::JSON, Summary::PAGE], "attempts")?;
     let others: Vec<_> =
         args.compare.iter().map(|it| Comparison::read(it)).collect::<Result<_>>()?;
     // The calibration problems chose the threshold, so they would flatter it.
     let (suite, package) = (job.suite(Split::Validation)?, model.open()?);
-    let threshold = args.exit_threshold.or(probe_of(&package)?.levels.threshold);
+    let levels = package.probe.as_ref().map(|probe| probe.levels).unwrap_or_default();
+    let possible = if package.probe.is_some() { Signal::Probe } else { Signal::Trial };
+    let usual = levels.rule(args.exit_signal.or(levels.signal).unwrap_or(possible));
+    ensure_gives(&package, &[usual.signal])?;
+    let rule = Rule {
+        threshold: args.exit_threshold.unwrap_or(usual.threshold),
+        confidence: args.exit_confidence.unwrap_or(usual.confidence),
+        ..usual
+    };
+    let least = terminator_exit::Trial::LEAST_RECORDED;
+    anyhow::ensure!(rule.confidence >= least, "--exit-confidence must be at least {least} here");
 
-    let reasoner = reasoning::start(model, &package, sampling)?;
+    let reasoner = reasoning::start(model, &package, sampling, None)?;
     let evaluation = Evaluation {
         study: &study(&reasoner, model, &package, sampling, job.instruction())?,
         suite: &suite,
-        threshold: threshold.unwrap_or(ExitDefaults::default().threshold),
+        rule,
+        other_rules: &other_rules(&levels, rule.signal),
+        extras: if args.against.is_empty() { Extra::value_variants() } else { &args.against },
         samples: args.samples,
         timed: args.timed,
         folder: &job.out,

@@ -9,29 +9,28 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::json;
 use terminator_engine::DraftTable;
-use terminator_eval::{Calibration, Evaluation, Study, Suite, Summary, Target};
+use terminator_eval::{Evaluation, Grid, Study, Suite, Summary, Target};
+use terminator_exit::Levels;
 use terminator_lab::collect::{Collection, Source};
 use terminator_lab::label::{Labelling, Method, TRAIN_FILE, VALIDATION_FILE};
-use terminator_lab::{Problem, Shard, Split, Trace, jsonl, store};
+use terminator_lab::{Problem, Shard, Split, Trace, digest, jsonl, store};
 use terminator_load::ModelArgs;
 use terminator_model::{Card, Files, Package};
-use terminator_server::ExitDefaults;
 
 use crate::problems::ProblemArgs;
 use crate::reasoning::{self, SamplingArgs};
-use crate::study::{probe_of, study};
-use crate::train::{RecipeArgs, size_thread_pools, train};
+use crate::study::{other_rules, study};
+use crate::train::{Paths, ProbeSize, RecipeArgs, size_thread_pools, state_cache, train};
 use crate::{calibrate, collect, label};
 
 const TRACES: &str = "traces.jsonl";
+const STATES: &str = "states";
 const LABELS: &str = "labels";
 const RESULTS: [&str; 5] =
     [Card::FILE_NAME, Card::WEIGHTS, DraftTable::FILE_NAME, Summary::JSON, Summary::PAGE];
 
 /// More problems than these add little certainty, and each costs a trace and dozens of cuts.
 const MOST_CALIBRATED: usize = 2000;
-const MOST_EVALUATED: usize = 500;
-const TIMED: usize = 8;
 /// Counting a draft table takes 20 bytes of memory for each token.
 const MOST_DRAFT_TOKENS: usize = 20_000_000;
 
@@ -44,6 +43,10 @@ pub struct FitArgs {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
+    /// The most validation problems that the report is made from; 0 makes none
+    #[arg(long, default_value = "500", value_name = "N")]
+    reported: usize,
+
     #[command(flatten)]
     sampling: SamplingArgs,
 
@@ -52,6 +55,9 @@ pub struct FitArgs {
 
     #[command(flatten)]
     target: Target,
+
+    #[command(flatten)]
+    grid: Grid,
 
     #[command(flatten)]
     model: ModelArgs,
@@ -70,18 +76,18 @@ pub fn run(args: FitArgs) -> Result<()> {
     let _lock = args.claim_folder()?;
     let (validating, calibrating) = (validation.len(), held_out.len());
     println!("Problems: {training} to train, {validating} to validate, {calibrating} to calibrate");
-    if calibrating < args.target.problems_needed() {
-        let shortage = Calibration::new(args.target, calibrating, 0, Vec::new());
+    if let Some(shortage) = args.target.shortage(calibrating) {
         tracing::warn!("{shortage} One problem in five is held out");
     }
 
     let mut settings =
         args.problems.settings(reasoning::identity(&model, &package), &args.sampling);
     settings.max_tokens = args.sampling.token_limit();
+    let thoughts = traced.len() * settings.samples;
     let collection = Collection::open(&args.work(TRACES), &traced, settings)?;
     match Card::find(&Files::Folder(args.out.clone()))? {
         Some(card) => args.ensure_same_as(&card)?,
-        None => args.make_probe(&model, &package, collection)?,
+        None => args.make_probe(&model, &package, collection, thoughts)?,
     }
     args.prove(held_out, validation)?;
     let name = args.model.model.iter().map(|name| format!("{name} ")).collect::<String>();
@@ -116,9 +122,14 @@ impl FitArgs {
                 "the probe in {out} was trained with {name} {used}: choose another --out"
             );
         }
+        ensure!(
+            self.recipe.size_or(ProbeSize::Auto).allows(card.size),
+            "the probe in {out} has the size {}: choose another --out",
+            json!(card.size)
+        );
         let target = card.calibration.as_ref().map(|calibration| &calibration["target"]);
         ensure!(
-            card.levels.threshold.is_none() || target == Some(&json!(self.target)),
+            card.levels == Levels::default() || target == Some(&json!(self.target)),
             "the probe in {out} is calibrated for {}. For another target, run `calibrate \
              --held-out --probe {out}` with another --out",
             json!(target)
@@ -126,9 +137,19 @@ impl FitArgs {
         Ok(())
     }
 
-    fn make_probe(&self, model: &ModelArgs, package: &Package, traces: Collection) -> Result<()> {
-        let reasoner = reasoning::start(model, package, &self.sampling)?;
-        println!("Collected {}", collect::describe(&traces.run(Source::Local(&reasoner))?));
+    fn make_probe(
+        &self,
+        model: &ModelArgs,
+        package: &Package,
+        traces: Collection,
+        thoughts: usize,
+    ) -> Result<()> {
+        let (size, states) = (self.recipe.size_or(ProbeSize::Auto), self.work(STATES));
+        let cache =
+            (size != ProbeSize::Layer).then(|| state_cache(&states, &package.config, thoughts));
+        let reasoner = reasoning::start(model, package, &self.sampling, cache.as_ref())?;
+        let summary = traces.run(Source::Local(&reasoner, cache.as_ref()))?;
+        println!("Collected {}", collect::describe(&summary));
 
         let (traces, labels) = ([self.work(TRACES)], self.work(LABELS));
         let settings = terminator_lab::label::Settings {
@@ -145,15 +166,20 @@ impl FitArgs {
         let drafts = draft_table(&traces[0])?.to_bytes();
         store::write_whole(&self.out.join(DraftTable::FILE_NAME), &drafts)?;
         let validation = Some(labels.join(VALIDATION_FILE)).filter(|_| summary.validation > 0);
-        train(model, &self.recipe, &labels.join(TRAIN_FILE), validation.as_deref(), &self.out)?;
-        Ok(())
+        let paths = Paths {
+            train: &labels.join(TRAIN_FILE),
+            validation: validation.as_deref(),
+            states: &states,
+            out: &self.out,
+        };
+        train(model, &self.recipe, size, &paths).map(drop)
     }
 
-    /// Chooses the threshold on some unseen problems, and evaluates it on others.
+    /// Chooses the levels on some unseen problems, and evaluates them on others.
     fn prove(&self, held_out: Vec<Problem>, validation: Vec<Problem>) -> Result<()> {
         let model = ModelArgs { probe: Some(self.out.display().to_string()), ..self.model.clone() };
         let package = model.open()?;
-        let reasoner = reasoning::start(&model, &package, &self.sampling)?;
+        let reasoner = reasoning::start(&model, &package, &self.sampling, None)?;
         let instruction = self.problems.instruction.as_deref();
         let mut study = study(&reasoner, &model, &package, &self.sampling, instruction)?;
         // The folder may be spelled another way when the run resumes. The probe's hash names it.
@@ -163,34 +189,44 @@ impl FitArgs {
             Problem::thin(problems, most)
         };
 
-        let (problems, folder) = (take(held_out, MOST_CALIBRATED), self.work("calibration"));
-        let calibration =
-            terminator_eval::calibrate(&study, &problems, self.target, &folder, Shard::WHOLE)?
-                .context("the calibration is not complete")?;
-        calibrate::write_card(probe_of(&package)?, &study, &calibration, &self.out)?;
-        let threshold = calibration.threshold().unwrap_or(ExitDefaults::default().threshold);
+        let (problems, folder) = (take(held_out, MOST_CALIBRATED), self.work("levels"));
+        let calibration = terminator_eval::calibrate(
+            &study,
+            &problems,
+            (self.target, &self.grid),
+            &folder,
+            Shard::WHOLE,
+        )?
+        .context("the calibration is not complete")?;
+        let probe = package.probe.as_ref().context("the probe is gone")?;
+        calibrate::write_card(probe, &study, &calibration, &self.out)?;
 
-        let problems = take(validation, MOST_EVALUATED);
+        let (problems, levels) = (take(validation, self.reported), calibration.levels());
         if !problems.is_empty() {
-            self.evaluate(&study, problems, threshold)?;
+            self.evaluate(&study, problems, &levels)?;
         }
         println!("{calibration}");
-        if calibration.threshold().is_none() {
+        if levels.signal.is_none() {
+            let threshold = levels.rule(Default::default()).threshold;
             println!("So the probe is NOT calibrated, and will run at {threshold} with no proof.");
         }
         Ok(())
     }
 
-    fn evaluate(&self, study: &Study, problems: Vec<Problem>, threshold: f32) -> Result<()> {
+    /// The signals against no exit and a budget. `eval --held-out` compares and times much more.
+    fn evaluate(&self, study: &Study, problems: Vec<Problem>, levels: &Levels) -> Result<()> {
+        let rule = levels.rule(levels.signal.unwrap_or_default());
         let source = Path::new(&self.problems.problems).file_name().unwrap_or_default();
         let name = format!("the validation problems of {}", source.display());
         let evaluation = Evaluation {
             study,
             suite: &Suite { name, problems, task_ids: None },
-            threshold,
+            rule,
+            other_rules: &other_rules(levels, rule.signal),
+            extras: &[],
             samples: 1,
-            timed: TIMED,
-            folder: &self.work(&format!("eval-{threshold}")),
+            timed: 0,
+            folder: &self.work(&format!("eval-{:016x}", digest([serde_json::to_vec(levels)?]))),
             shard: Shard::WHOLE,
         };
         let summary = evaluation.run()?.context("the evaluation is not complete")?;

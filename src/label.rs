@@ -31,7 +31,7 @@ pub struct LabelArgs {
     instruction: Option<String>,
 
     /// Has the model at this OpenAI-compatible URL quote where each answer first appears. It suits
-    /// code and free text too, and needs only MODEL's tokenizer [default: MODEL's forced exits]
+    /// code and free text too, and needs only MODEL's tokenizer [default: MODEL's trials or forced exits]
     #[arg(long, value_name = "URL")]
     judge: Option<String>,
 
@@ -64,7 +64,7 @@ pub fn run(args: LabelArgs) -> Result<()> {
             labelling.run(Method::Judge(judge, &text))?
         }
         None => {
-            let reasoner = reasoning::start(&model, &package, &SamplingArgs::default())?;
+            let reasoner = reasoning::start(&model, &package, &SamplingArgs::default(), None)?;
             labelling.run(Method::Settled(&reasoner))?
         }
     };

@@ -51,10 +51,10 @@ enum Command {
     /// Train a probe on labelled traces
     #[command(after_help = examples::STAGES)]
     Train(Box<train::TrainArgs>),
-    /// Choose a probe's threshold so that few answers change on your problems
+    /// Choose the exit's threshold and confidence so that few answers change on your problems
     #[command(after_help = examples::JUDGING)]
     Calibrate(Box<calibrate::CalibrateArgs>),
-    /// Compare a probe with other ways to think less, and write a report
+    /// Compare an exit with other ways to think less, and write a report
     #[command(after_help = examples::JUDGING)]
     Eval(Box<eval::EvalArgs>),
     /// Compare the device's kernels with the portable operations, on a model's shape

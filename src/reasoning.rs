@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use terminator_engine::{Config, Engine, Request, Sampling};
-use terminator_lab::Reasoner;
+use terminator_exit::MESSAGE;
+use terminator_lab::{Reasoner, StateCache};
 use terminator_load::values::up_to;
 use terminator_load::{ModelArgs, read_text, sampling};
 use terminator_model::{Files, Generation, Package};
-use terminator_server::ExitDefaults;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sampling")]
@@ -70,8 +70,13 @@ pub fn identity(model: &ModelArgs, package: &Package) -> Value {
     })
 }
 
-/// Loads the model. Cuts force the server's default message.
-pub fn start(model: &ModelArgs, package: &Package, args: &SamplingArgs) -> Result<Reasoner> {
+/// Loads the model. Cuts force the server's default message. With a `cache`, its layers are tapped.
+pub fn start(
+    model: &ModelArgs,
+    package: &Package,
+    args: &SamplingArgs,
+    cache: Option<&StateCache>,
+) -> Result<Reasoner> {
     let generation = Generation::read(&package.files)?;
     let text = read_text(&package.files, &generation)?()?;
     let usual = sampling(&generation);
@@ -82,15 +87,15 @@ pub fn start(model: &ModelArgs, package: &Package, args: &SamplingArgs) -> Resul
         presence_penalty: args.presence_penalty.unwrap_or(usual.presence_penalty),
         ..usual
     };
-    let loaded = model.load(package)?;
+    let mut loaded = model.load(package)?;
+    cache.map(|cache| loaded.executor.tap(&cache.layers)).transpose()?;
     let request = Request { sampling, ..Request::new(vec![0]) };
     terminator_engine::check(&request, &loaded.executor.limits())
         .context("cannot use the sampling settings")?;
     // The cuts of a thought come one after another, so its pages must outlast each of them.
     let config = Config { max_queued: usize::MAX, ..Config::default() };
     let engine = Engine::start(loaded.executor, config);
-    let message = ExitDefaults::default().message;
-    let mut reasoner = Reasoner::new(engine, text, request.sampling, &message)?;
+    let mut reasoner = Reasoner::new(engine, text, request.sampling, MESSAGE)?;
     reasoner.device = loaded.device;
     Ok(reasoner)
 }

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::json;
 use terminator_eval::{Preset, Study, Suite};
+use terminator_exit::{Levels, Rule, Signal};
 use terminator_lab::{Problem, Reasoner, Shard, Split, digest, store};
+use terminator_model::Package;
 use terminator_load::ModelArgs;
-use terminator_model::{Package, ProbeFile};
-use terminator_server::ExitDefaults;
 
 use crate::problems::ColumnArgs;
 use crate::reasoning::{self, SamplingArgs};
@@ -90,10 +90,20 @@ impl StudyArgs {
     }
 }
 
-pub fn probe_of(package: &Package) -> Result<&ProbeFile> {
-    let missing =
-        || format!("{} has no probe: name one with --probe, or make one with `fit`", package.name);
-    package.probe.as_ref().with_context(missing)
+/// Refuses any of the `signals` that needs a probe, if the package has none.
+pub fn ensure_gives(package: &Package, signals: &[Signal]) -> Result<()> {
+    ensure!(
+        package.probe.is_some() || !signals.iter().any(|signal| signal.needs_probe()),
+        "{} has no probe: name one with --probe, make one with `fit`, or take the signal `trial`",
+        package.name
+    );
+    Ok(())
+}
+
+/// The rules of the signals that have a proof, but for the `served` one.
+pub fn other_rules(levels: &Levels, served: Signal) -> Vec<Rule> {
+    let others = Signal::ALL.into_iter().filter(|&it| it != served && levels.is_proved(it));
+    others.map(|signal| levels.rule(signal)).collect()
 }
 
 /// With the server's window and exit message.
@@ -104,10 +114,11 @@ pub fn study<'a>(
     sampling: &SamplingArgs,
     instruction: Option<&'a str>,
 ) -> Result<Study<'a>> {
-    let (probe, draws) = (probe_of(package)?, &reasoner.sampling);
-    let mut settings = reasoning::identity(model, package);
-    settings["probe"] = json!(probe.name);
-    settings["probe_hash"] = json!(format!("{:016x}", digest([probe.stored()?.0.bytes()?])));
+    let (mut settings, draws) = (reasoning::identity(model, package), &reasoner.sampling);
+    if let Some(probe) = &package.probe {
+        settings["probe"] = json!(probe.name);
+        settings["probe_hash"] = json!(format!("{:016x}", digest([probe.stored()?.0.bytes()?])));
+    }
     let in_effect = SamplingArgs {
         temperature: Some(draws.temperature),
         top_p: draws.top_p,
@@ -117,6 +128,6 @@ pub fn study<'a>(
     };
     settings["sampling"] = in_effect.request_keys();
     let (seed, max_tokens) = (sampling.seed, sampling.token_limit());
-    let window = ExitDefaults::default().window;
+    let window = Rule::default().window;
     Ok(Study { reasoner, instruction, seed, max_tokens, window, settings })
 }

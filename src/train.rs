@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::Serialize;
+use terminator_lab::StateCache;
+use terminator_model::card::Size;
+use terminator_model::{Card, Config, Files, Generation};
 use terminator_load::device::{self, DeviceArgs};
 use terminator_load::values::up_to;
 use terminator_load::{ModelArgs, read_text};
-use terminator_model::{Card, Files, Generation};
 use terminator_train::{Dataset, Probe, Recipe, Run};
 
 use crate::reasoning;
@@ -30,6 +32,11 @@ pub struct TrainArgs {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
+    /// The hidden states that `collect --states` kept. Any that a head needs and that are not there
+    /// are computed into it [default: states beside the training file]
+    #[arg(long, value_name = "DIR")]
+    states: Option<PathBuf>,
+
     #[command(flatten)]
     recipe: RecipeArgs,
 
@@ -40,6 +47,12 @@ pub struct TrainArgs {
 #[derive(Args, Clone, Serialize)]
 #[command(next_help_heading = "Training")]
 pub struct RecipeArgs {
+    /// `linear` and `mlp` are heads on one token's state, and `layer` is the paper's probe, which the
+    /// flags below are for. `auto` takes what validates best [default: auto in `fit`, else layer]
+    #[arg(long, value_enum)]
+    #[serde(skip)]
+    pub probe_size: Option<ProbeSize>,
+
     /// Passes over the traces [default: 2]
     #[arg(long, value_name = "N", value_parser = up_to(1000))]
     epochs: Option<usize>,
@@ -53,10 +66,65 @@ pub struct RecipeArgs {
     learning_rate: Option<f64>,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ProbeSize {
+    Auto,
+    Linear,
+    Mlp,
+    Layer,
+}
+
+impl RecipeArgs {
+    /// Any setting of the paper's recipe asks for the paper's probe.
+    pub fn size_or(&self, usual: ProbeSize) -> ProbeSize {
+        let has_recipe =
+            self.epochs.is_some() || self.traces_per_step.is_some() || self.learning_rate.is_some();
+        self.probe_size.unwrap_or(if has_recipe { ProbeSize::Layer } else { usual })
+    }
+}
+
+impl ProbeSize {
+    /// The sizes of head to try.
+    pub fn heads(self) -> &'static [Size] {
+        match self {
+            Self::Auto => &[Size::Linear, Size::Mlp],
+            Self::Linear => &[Size::Linear],
+            Self::Mlp => &[Size::Mlp],
+            Self::Layer => &[],
+        }
+    }
+
+    pub fn allows(self, size: Size) -> bool {
+        self.heads().contains(&size)
+            || size == Size::Layer && matches!(self, Self::Auto | Self::Layer)
+    }
+}
+
+/// Where a training run reads and writes.
+pub struct Paths<'a> {
+    pub train: &'a Path,
+    pub validation: Option<&'a Path>,
+    pub states: &'a Path,
+    pub out: &'a Path,
+}
+
 pub fn run(args: TrainArgs) -> Result<()> {
     size_thread_pools(&args.model.device)?;
-    train(&args.model, &args.recipe, &args.train, args.validation.as_deref(), &args.out)?;
-    Ok(())
+    let states = &args.states.unwrap_or_else(|| args.train.with_file_name("states"));
+    let paths = Paths {
+        train: &args.train,
+        validation: args.validation.as_deref(),
+        states,
+        out: &args.out,
+    };
+    train(&args.model, &args.recipe, args.recipe.size_or(ProbeSize::Layer), &paths).map(drop)
+}
+
+/// The cache in `folder` for the hidden states of so many thoughts.
+pub fn state_cache(folder: &Path, config: &Config, thoughts: usize) -> StateCache {
+    /// What it may take of the disk. Training holds two fifths of that in memory.
+    const MOST_BYTES: u64 = 4_000_000_000;
+    StateCache::new(folder, config.layers, config.geometry.hidden, thoughts, MOST_BYTES)
 }
 
 /// Candle takes its threads only from the environment, so this starts the command again with them
@@ -79,9 +147,8 @@ pub fn size_thread_pools(args: &DeviceArgs) -> Result<()> {
 pub fn train(
     model: &ModelArgs,
     recipe: &RecipeArgs,
-    train: &Path,
-    validation: Option<&Path>,
-    out: &Path,
+    size: ProbeSize,
+    &Paths { train, validation, states, out }: &Paths,
 ) -> Result<Card> {
     let mut model = model.without_probe()?;
     let package = model.open()?;
@@ -103,10 +170,16 @@ pub fn train(
     };
 
     // The KV cache holds one trace, which leaves the rest of the device to training.
-    model.sizes.max_num_seqs = Some(1);
     model.sizes.max_model_len = Some(run.longest());
-    model.sizes.kv_cache_tokens = None;
-    let card = run.execute(out, config, || {
+    model.sizes.kv_cache_tokens = Some(run.longest());
+    let sets = [&run.train].into_iter().chain(&run.validation);
+    let cache = state_cache(states, config, sets.map(|set| set.places().len()).sum());
+    let load_decoder = || Ok(model.load(&package)?.executor);
+    let train_head = || run.train_head(out, config, (&cache, size.heads()), load_decoder);
+    let head = (size != ProbeSize::Layer).then(train_head).transpose()?;
+
+    model.sizes.max_num_seqs = Some(1);
+    let load = || {
         let loaded = model.load(&package)?;
         tracing::info!(
             "training on {} traces; model on {}",
@@ -115,7 +188,13 @@ pub fn train(
         );
         let device = device::for_training(&model.device)?;
         Ok((loaded.executor, Probe::new(config, &model.weights(&package)?, device)?))
-    })?;
+    };
+    let card = match head {
+        Some(head) if size != ProbeSize::Auto || !run.layer_may_beat(&head, config) => {
+            run.write_head(out, config, head)?
+        }
+        rival => run.execute(out, config, rival, load)?,
+    };
     if let Some(figures) = card.validation {
         tracing::info!(
             "validation: loss {:.5}, accuracy {:.4}, macro-F1 {:.4}",
@@ -124,7 +203,8 @@ pub fn train(
             figures.macro_f1
         );
     }
-    tracing::info!("wrote the probe to {}", out.display());
+    let (size, layer) = (serde_json::json!(card.size), card.input_layer);
+    tracing::info!("wrote the probe to {}: size {size}, after layer {layer}", out.display());
     Ok(card)
 }
 

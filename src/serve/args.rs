@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use terminator_engine::ExitMode;
+use terminator_exit::Signal;
 use terminator_load::ModelArgs;
 use terminator_load::values::{probability, up_to};
 use terminator_model::ProbeFile;
@@ -99,9 +100,18 @@ pub enum Speculation {
 #[derive(Args)]
 #[command(next_help_heading = "Early exit (a request may override each)")]
 pub struct ExitArgs {
-    /// `observe` scores and reports, but never cuts
+    /// `observe` reports where a thought would have ended, but never cuts
     #[arg(long, value_enum, default_value = "on")]
     exit_mode: Mode,
+
+    /// What ends a thought: the probe, a trial answer (for any model that thinks), or a trial answer
+    /// where the probe asks for one [default: the probe's calibrated one, else probe]
+    #[arg(long, value_name = "probe|trial|both")]
+    pub exit_signal: Option<Signal>,
+
+    /// The probability that a trial answer must pass [default: the calibrated one, else 0.99]
+    #[arg(long, value_name = "PROBABILITY", value_parser = probability)]
+    exit_confidence: Option<f32>,
 
     /// A score above this is a vote to exit [default: the probe's calibrated one, else 0.7]
     #[arg(long, value_name = "PROBABILITY", value_parser = probability)]
@@ -112,7 +122,7 @@ pub struct ExitArgs {
     #[arg(default_value_t = ExitDefaults::default().window)]
     exit_window: usize,
 
-    /// What the model is made to write before the closing marker
+    /// What the model is made to write where the probe or a budget ends its thought
     #[arg(long, value_name = "TEXT", default_value_t = ExitDefaults::default().message)]
     exit_message: String,
 }
@@ -144,14 +154,17 @@ impl ServeArgs {
 
 impl ExitArgs {
     pub fn defaults(&self, probe: Option<&ProbeFile>) -> ExitDefaults {
+        let levels = probe.map(|probe| probe.levels).unwrap_or_default();
         ExitDefaults {
             mode: match self.exit_mode {
                 Mode::On => ExitMode::On,
                 Mode::Off => ExitMode::Off,
                 Mode::Observe => ExitMode::Observe,
             },
-            threshold: (self.exit_threshold.or_else(|| probe?.levels.threshold))
-                .unwrap_or(ExitDefaults::default().threshold),
+            signal: self.exit_signal.or(levels.signal).unwrap_or_default(),
+            levels,
+            threshold: self.exit_threshold,
+            confidence: self.exit_confidence,
             window: self.exit_window,
             message: self.exit_message.clone(),
         }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use terminator_engine::{DraftTable, Engine, Request};
 use terminator_load::{read_text, sampling};
 use terminator_model::{Blob, Generation, Package};
@@ -18,7 +18,10 @@ use crate::demo;
 pub fn start(args: &ServeArgs, address: SocketAddr) -> Result<(Config, String)> {
     let began = Instant::now();
     let package = args.model.open()?;
-    let files = &package.files;
+    let (files, signal) = (&package.files, args.exit.exit_signal);
+    if let Some(signal) = signal.filter(|it| it.needs_probe() && package.probe.is_none()) {
+        bail!("--exit-signal {signal} needs a probe: name one with --probe, or take `trial`");
+    }
     let generation = Generation::read(files)?;
     let draft_table = draft_table(&args.engine, &package)?;
     let parse_text = read_text(files, &generation)?;
@@ -58,6 +61,9 @@ pub fn start(args: &ServeArgs, address: SocketAddr) -> Result<(Config, String)> 
         ..Config::new(name, Engine::start(loaded.executor, engine), text)
     };
     config.forced_tokens(&config.exit.message).context("cannot use --exit-message")?;
+    if let Some(lack) = signal.and_then(|signal| config.lacks(signal)) {
+        bail!("cannot use --exit-signal: {lack}");
+    }
     let summary = Summary {
         args,
         package: &package,

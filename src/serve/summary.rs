@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use terminator_engine::ExitMode;
+use terminator_exit::{Rule, Signal};
 use terminator_load::{LoadFormat, bytes};
 use terminator_model::{Footprint, Package};
 use terminator_server::{Config, ExitDefaults};
@@ -56,13 +57,22 @@ impl Summary<'_> {
     }
 
     fn exit(&self) -> String {
-        let ExitDefaults { mode, threshold, window, .. } = self.config.exit;
-        let rule = format!("{} of the last {window} scores pass {threshold}", window / 2 + 1);
+        let ExitDefaults { mode, signal, .. } = self.config.exit;
+        let Rule { threshold, window, confidence, .. } = self.config.exit.rule(signal);
+        let votes = format!("{} of the last {window} scores pass {threshold}", window / 2 + 1);
+        let trial = format!("a trial answer's confidence passes {confidence}");
+        let rule = match signal {
+            Signal::Probe => votes,
+            Signal::Trial => trial,
+            Signal::Both => format!("{votes}, and then {trial}"),
+        };
         match mode {
             _ if self.config.text.thought_markers().is_none() => {
                 "none: this model has no thinking markers".into()
             }
-            _ if self.package.probe.is_none() => "thinking ends by itself or by a budget".into(),
+            _ if self.config.lacks(signal).is_some() => {
+                "thinking ends by itself or by a budget; --exit-signal trial ends it early".into()
+            }
             ExitMode::On => format!("on: thinking ends early when {rule}"),
             ExitMode::Observe => format!("observe: it reports, but does not cut, when {rule}"),
             ExitMode::Off => format!("off, unless a request asks; then when {rule}"),

@@ -225,17 +225,9 @@ fn endless_thought(text: &[Token]) -> Thinking {
     }
     let marker = (0..).find(|token| !text.contains(token)).unwrap_or_default();
     Thinking {
-        open: marker,
-        close: marker,
         start: Phase::Inside,
         mode: ExitMode::On,
-        threshold: 1.0,
-        window: 10,
-        return_scores: false,
-        budget: None,
-        answer_room: None,
-        message: Vec::new(),
-        call: None,
-        spelling: Arc::new(Unspelt),
+        rule: terminator_exit::Rule { threshold: 1.0, ..Default::default() },
+        ..Thinking::new(marker, marker, Arc::new(Unspelt))
     }
 }

@@ -1,5 +1,6 @@
 //! What the engine tells a caller about one choice.
 
+use terminator_exit::Trial;
 use terminator_step::{Sample, Token};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -20,6 +21,8 @@ pub enum Event {
     /// With `return_scores`: the next scores, one for each `Thought` token. They trail their tokens
     /// and all come before `ThoughtEnded`. A score that is not finite is passed on as it is.
     Scores(Vec<f32>),
+    /// With `return_trials`. It follows the thinking tokens that it comes after.
+    Trial(Trial),
     /// Comes before any later `Answer` token, so a reader that hangs up at a stop string has it.
     ThoughtEnded(ExitReport),
     Finished(FinishReason),
@@ -31,7 +34,7 @@ pub enum Kind {
     Thought,
     /// An opening or closing marker, sampled or forced.
     Marker,
-    /// The message of a cut.
+    /// The message of a cut, or the trial that passed.
     Forced,
     Answer,
     /// The end or stop token that ended the choice.
@@ -51,15 +54,27 @@ pub struct ExitReport {
     pub position: usize,
     /// How many there were when the window first fired.
     pub probe_position: Option<usize>,
+    /// How many there were when a trial first passed.
+    pub trial_position: Option<usize>,
+    /// The rows that trials ran.
+    pub trial_tokens: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitCause {
     Probe,
+    Trial,
     Budget,
     /// It closed the thought or ended its turn.
     Model,
     Length,
+}
+
+impl ExitReport {
+    /// Of a thought in which neither signal came.
+    pub fn plain(cause: ExitCause, position: usize) -> Self {
+        Self { cause, position, probe_position: None, trial_position: None, trial_tokens: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,4 +1,4 @@
-//! Scheduling, the paged cache, drafts and the exit rule, on host data alone.
+//! Scheduling, the paged cache, drafts and trials, on host data alone.
 //!
 //! [`Engine::submit`] takes a [`Request`] and gives a stream of [`Event`]s for each of its choices.
 
@@ -17,6 +17,7 @@ mod sequence;
 mod spelling;
 mod stats;
 mod thought;
+mod trial;
 mod worker;
 
 pub use draft::DraftTable;
@@ -29,4 +30,3 @@ pub use request::{
 };
 pub use spelling::{Spelling, unfinished_bytes};
 pub use stats::{Counter, Stats};
-pub use terminator_exit::Window;

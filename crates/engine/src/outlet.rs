@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use terminator_exit::Trial;
 use terminator_step::Sample;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
@@ -52,6 +53,10 @@ impl Outlet {
 
     pub fn scores(&self, scores: Vec<f32>) {
         self.send(Event::Scores(scores));
+    }
+
+    pub fn trial(&self, trial: Trial) {
+        self.send(Event::Trial(trial));
     }
 
     pub fn thought_ended(&self, report: ExitReport) {

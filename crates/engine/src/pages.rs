@@ -158,10 +158,16 @@ impl Pool {
         }
     }
 
-    /// Last page first, so that a prefix is evicted from its end and its start stays of use.
     pub fn release(&mut self, table: &mut PageTable) {
         table.published = 0;
-        for page in table.pages.drain(..).rev() {
+        self.trim(table, 0);
+    }
+
+    /// Lets go of the pages beyond the first `tokens`, which must cover those published. The last
+    /// goes first, so that a prefix is evicted from its end and its start stays of use.
+    pub fn trim(&mut self, table: &mut PageTable, tokens: usize) {
+        let kept = tokens.div_ceil(PAGE_TOKENS).min(table.pages.len());
+        for page in table.pages.drain(kept..).rev() {
             let slot = &mut self.slots[page as usize];
             slot.holders -= 1;
             if slot.holders == 0 && slot.prefix.is_some() {

@@ -57,8 +57,12 @@ pub fn check(request: &Request, limits: &Limits) -> Result<(), Refusal> {
     let Some(thinking) = &request.thinking else { return Ok(()) };
     known("model", &[thinking.open, thinking.close])?;
     known("early_exit.message", &thinking.message)?;
-    require(thinking.window > 0, "early_exit.window", "must be at least 1")?;
-    let scored = thinking.mode != ExitMode::Off || thinking.return_scores;
+    known("model", &thinking.cue)?;
+    require(thinking.rule.window > 0, "early_exit.window", "must be at least 1")?;
+    let (signal, is_on) = (thinking.rule.signal, thinking.mode != ExitMode::Off);
+    let tries = is_on && signal.runs_trials() || thinking.return_trials;
+    require(!tries || !thinking.cue.is_empty(), "early_exit", "a trial needs a cue")?;
+    let scored = is_on && signal.needs_probe() || thinking.return_scores;
     require(limits.has_probe || !scored, "early_exit", "this server has no probe")
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use terminator_exit::Rule;
 use terminator_step::Token;
 
 use crate::Spelling;
@@ -95,19 +96,41 @@ pub struct Thinking {
     /// Where the prompt leaves off.
     pub start: Phase,
     pub mode: ExitMode,
-    /// A score strictly above this is a vote.
-    pub threshold: f32,
-    /// The exit fires when strictly more than half of a full window votes.
-    pub window: usize,
+    pub rule: Rule,
     pub return_scores: bool,
+    /// Runs a trial at every point, whatever the mode and the rule, and reports each.
+    pub return_trials: bool,
     /// The most thinking tokens to keep. It holds in every mode.
     pub budget: Option<usize>,
     /// Cuts, as a budget does, early enough to leave this many tokens for the answer.
     pub answer_room: Option<usize>,
-    /// Forced at a cut, before the closing marker.
+    /// Forced where the probe or a budget cuts, before the closing marker.
     pub message: Vec<Token>,
+    /// Begins a trial. One that passes is forced in place of the message, cue and all.
+    pub cue: Vec<Token>,
     pub call: Option<Arc<dyn CallFormat>>,
     pub spelling: Arc<dyn Spelling>,
+}
+
+impl Thinking {
+    /// A thought that may yet open, and that nothing cuts.
+    pub fn new(open: Token, close: Token, spelling: Arc<dyn Spelling>) -> Self {
+        Self {
+            open,
+            close,
+            start: Phase::Before,
+            mode: ExitMode::Off,
+            rule: Rule::default(),
+            return_scores: false,
+            return_trials: false,
+            budget: None,
+            answer_room: None,
+            message: Vec::new(),
+            cue: Vec::new(),
+            call: None,
+            spelling,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +146,7 @@ pub enum Phase {
 pub enum ExitMode {
     On,
     Off,
-    /// Scores and reports, but never cuts.
+    /// Scores, tries and reports, but never cuts.
     Observe,
 }
 

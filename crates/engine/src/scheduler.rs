@@ -40,7 +40,8 @@ impl Scheduler {
     }
 
     /// Gives every running sequence that is ready at least one row, so that a long prompt stalls
-    /// nobody. The rows left go to prompts in order, then to new arrivals, then to drafts.
+    /// nobody. The rows left go to prompts in order, then to new arrivals, then to drafts:
+    /// those of trials first.
     pub fn plan(&mut self) {
         let preempted = self.find_pages();
         let mut rows = self.limits.rows - self.running.len();
@@ -57,6 +58,8 @@ impl Scheduler {
         {
             rows -= taken;
         }
+        let outputs = self.limits.outputs.saturating_sub(self.running.len());
+        rows -= self.add_trial_drafts(rows.min(outputs));
         self.add_drafts(self.limits.rows - rows);
         self.report();
     }
@@ -64,7 +67,8 @@ impl Scheduler {
     /// Offers the step's full pages for reuse and lets go of the sequences that are done.
     pub fn retire(&mut self) {
         for sequence in &mut self.running {
-            self.pool.publish(&mut sequence.table, &sequence.tokens[..sequence.seat.cached]);
+            let computed = sequence.computed();
+            self.pool.publish(&mut sequence.table, &sequence.tokens[..computed]);
         }
         let mut done: Vec<_> = self.running.extract_if(.., |it| it.outlet.is_done()).collect();
         done.iter_mut().for_each(|sequence| self.unseat(sequence));
@@ -72,13 +76,15 @@ impl Scheduler {
         self.report();
     }
 
-    /// When pages run out the newest sequence goes back to the queue, to be computed again from
-    /// whatever is then left of it in the prefix cache. Returns whether any did.
+    /// When pages run out, trials give way first. Then the newest sequence goes back to the queue, to
+    /// be computed again from whatever is left of it in the prefix cache. Returns whether any did.
     fn find_pages(&mut self) -> bool {
         let (mut index, before) = (0, self.running.len());
         while let Some(sequence) = self.running.get_mut(index) {
             if self.pool.grow(&mut sequence.table, sequence.tokens.len()) {
                 index += 1;
+            } else if self.reclaim_pages() {
+                index = 0;
             } else if let Some(mut newest) = self.running.pop() {
                 self.unseat(&mut newest);
                 self.waiting.push_front(newest);
@@ -86,6 +92,18 @@ impl Scheduler {
             }
         }
         self.running.len() < before
+    }
+
+    /// Skips every open trial, and takes back the pages that no token needs yet. Returns whether
+    /// that changed anything.
+    fn reclaim_pages(&mut self) -> bool {
+        let (available, mut skipped) = (self.pool.available(), 0);
+        for sequence in &mut self.running {
+            skipped += usize::from(sequence.skip_trial());
+            self.pool.trim(&mut sequence.table, sequence.tokens.len());
+        }
+        self.stats.skipped_trials.add(skipped);
+        skipped > 0 || self.pool.available() > available
     }
 
     /// Starts the next waiting sequence with up to `rows` rows, and returns how many it took.
@@ -112,6 +130,21 @@ impl Scheduler {
         Some(rows)
     }
 
+    /// Most trials repeat the one before, which as a draft makes them one step. Its rows would run
+    /// anyway, so they need not be cheap ones. Returns how many of the `spare` rows it took.
+    fn add_trial_drafts(&mut self, spare: usize) -> usize {
+        let mut taken = 0;
+        for sequence in &mut self.running {
+            let draft = sequence.trial_draft(spare - taken);
+            let length = sequence.tokens.len() + draft.len();
+            if !draft.is_empty() && self.pool.grow(&mut sequence.table, length) {
+                taken += draft.len();
+                sequence.add_draft(draft);
+            }
+        }
+        taken
+    }
+
     /// Fills the cheap rows that the step has left with the likeliest guesses. Under load there
     /// are none left, and a guess too unlikely to repay its row is left out.
     fn add_drafts(&mut self, planned_rows: usize) {
@@ -133,8 +166,8 @@ impl Scheduler {
         ranked.truncate(spare);
         for (owner, (sequence, draft)) in self.running.iter_mut().zip(&drafts).enumerate() {
             let length = ranked.iter().filter(|guess| guess.0 == owner).count();
-            if self.pool.grow(&mut sequence.table, sequence.tokens.len() + length) {
-                sequence.add_draft(&draft[..length]);
+            if length > 0 && self.pool.grow(&mut sequence.table, sequence.tokens.len() + length) {
+                sequence.add_draft(draft[..length].iter().map(|guess| guess.token).collect());
             }
         }
     }

@@ -11,6 +11,7 @@ use crate::outlet::Outlet;
 use crate::pages::PageTable;
 use crate::sampler::Sampler;
 use crate::thought::Thought;
+use crate::trial::OpenTrial;
 use crate::{ExitCause, Failure, FinishReason, Kind, Phase};
 
 /// Where a sequence stands on the device. The scheduler sets it anew at each admission.
@@ -27,7 +28,7 @@ pub struct Sequence {
     pub table: PageTable,
     pub seat: Seat,
     pub outlet: Outlet,
-    /// The prompt, the output, and within a step `drafted` more.
+    /// The prompt, the output, any open trial, and within a step `drafted` more.
     pub tokens: Vec<Token>,
     drafted: usize,
     max_len: usize,
@@ -35,6 +36,8 @@ pub struct Sequence {
     samples: Vec<Option<Sample>>,
     sampler: Sampler,
     thought: Option<Thought>,
+    /// While it is open the sequence stands still, and its steps are the trial's.
+    trial: Option<OpenTrial>,
     drafter: Option<Box<dyn Drafter>>,
 }
 
@@ -48,12 +51,29 @@ impl Sequence {
         drafter: Option<Box<dyn Drafter>>,
         outlet: Outlet,
     ) -> Self {
-        let (seat, drafted, samples) = (Seat::default(), 0, Vec::new());
-        Self { table, seat, outlet, tokens, drafted, max_len, samples, sampler, thought, drafter }
+        let (seat, drafted, samples, trial) = Default::default();
+        Self {
+            table,
+            seat,
+            outlet,
+            tokens,
+            drafted,
+            max_len,
+            samples,
+            sampler,
+            thought,
+            trial,
+            drafter,
+        }
     }
 
     pub fn uncached(&self) -> usize {
         self.tokens.len() - self.seat.cached
+    }
+
+    /// How many positions have final keys and values. Those of a trial are not.
+    pub fn computed(&self) -> usize {
+        self.trial.as_ref().map_or(self.seat.cached, |trial| trial.start)
     }
 
     /// Whether it can join the next step without holding it up.
@@ -84,7 +104,7 @@ impl Sequence {
             Some(Phase::Inside) => false,
             Some(Phase::After) | None => !self.sampler.takes_drafts(),
         };
-        if most == 0 || grammar_forbids || self.outputs() == 0 {
+        if most == 0 || grammar_forbids || self.outputs() == 0 || self.trial.is_some() {
             return Vec::new();
         }
         let Some(drafter) = &mut self.drafter else { return Vec::new() };
@@ -93,15 +113,24 @@ impl Sequence {
         guesses.take_while(|it| !is_marker(it.token) && !self.sampler.is_stop(it.token)).collect()
     }
 
-    pub fn add_draft(&mut self, guesses: &[Guess]) {
-        self.tokens.extend(guesses.iter().map(|guess| guess.token));
-        self.drafted = guesses.len();
-        self.seat.rows += guesses.len();
+    /// Up to `most` guesses at how its open trial goes on.
+    pub fn trial_draft(&self, most: usize) -> Vec<Token> {
+        match (&self.trial, &self.thought) {
+            (Some(trial), Some(it)) if self.outputs() > 0 => trial.draft(&it.last_trial, most),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn add_draft(&mut self, draft: Vec<Token>) {
+        self.drafted = draft.len();
+        self.seat.rows += draft.len();
+        self.tokens.extend(draft);
     }
 
     pub fn chunk(&self) -> Chunk<'_> {
         let rows = self.seat.cached..self.seat.cached + self.seat.rows;
-        let stash = (!self.unscored_within(rows.end).is_empty()).then_some(self.seat.stash);
+        let is_scored = self.trial.is_none() && !self.unscored_within(rows.end).is_empty();
+        let stash = is_scored.then_some(self.seat.stash);
         Chunk { outputs: self.outputs(), stash, ..self.chunk_to_score(rows) }
     }
 
@@ -109,7 +138,9 @@ impl Sequence {
     pub fn draws(&mut self, draws: &mut Vec<Draw>) {
         let (kept, draft) = self.tokens.split_at(self.tokens.len() - self.drafted);
         let end = draws.len() + self.outputs();
-        if draws.len() < end {
+        if self.trial.is_some() {
+            draws.resize_with(end, OpenTrial::draw);
+        } else if draws.len() < end {
             let thinking = self.thought.as_ref().map(|thought| (thought.spec(), thought.phase()));
             match self.sampler.draws(kept.len(), draft, thinking) {
                 Ok(rows) => draws.extend(rows),
@@ -125,8 +156,14 @@ impl Sequence {
         let draft = &self.tokens[self.tokens.len() - self.drafted..];
         let drawn = self.samples.iter().map(|sample| sample.as_ref().map(|sample| sample.token));
         let accepted = draft.iter().zip(drawn).take_while(|&(&a, b)| Some(a) == b).count();
-        self.outlet.stats().drafted_tokens.add(self.drafted);
-        self.outlet.stats().accepted_tokens.add(accepted);
+        let stats = self.outlet.stats();
+        if let (Some(_), Some(thought)) = (&self.trial, &mut self.thought) {
+            thought.trial_rows += self.seat.rows;
+            stats.trial_tokens.add(self.seat.rows);
+        } else {
+            stats.drafted_tokens.add(self.drafted);
+            stats.accepted_tokens.add(accepted);
+        }
 
         let rejected = self.drafted - accepted;
         self.samples.truncate(accepted + 1);
@@ -137,11 +174,15 @@ impl Sequence {
 
     /// The positions that have run and await the probe.
     pub fn unscored(&self) -> Range<usize> {
-        self.unscored_within(self.seat.cached)
+        self.unscored_within(self.computed())
     }
 
     pub fn needs_scores(&self) -> bool {
         self.thought.as_ref().is_some_and(|thought| {
+            // Any step of a trial may end the thought.
+            if let Some(trial) = &self.trial {
+                return thought.needs_scores(trial.start, 0, true);
+            }
             let ends = |token| token == thought.spec().close || self.sampler.is_stop(token);
             let last = self.samples.last().and_then(Option::as_ref);
             let ending = self.tokens.len() == self.max_len || last.is_some_and(|it| ends(it.token));
@@ -169,11 +210,12 @@ impl Sequence {
     pub fn commit(&mut self) {
         self.tokens.truncate(self.tokens.len() - std::mem::take(&mut self.drafted));
         let mut samples = std::mem::take(&mut self.samples).into_iter();
-        let mut was_cut = false;
+        let mut follows = true;
         while !self.outlet.is_done() {
             self.vote();
             match samples.next() {
-                Some(sample) if !was_cut => was_cut = self.take(sample),
+                Some(sample) if follows && self.trial.is_some() => follows = self.try_on(sample),
+                Some(sample) if follows => follows = self.take(sample),
                 _ => break,
             }
         }
@@ -183,6 +225,11 @@ impl Sequence {
             self.end_thought(ExitCause::Length);
             self.outlet.finish(FinishReason::Length);
         }
+    }
+
+    /// Gives up its open trial, as if it had failed. Returns whether it had one.
+    pub fn skip_trial(&mut self) -> bool {
+        self.trial.take().map(|trial| self.resume(trial)).is_some()
     }
 
     fn phase(&self) -> Option<Phase> {
@@ -203,12 +250,13 @@ impl Sequence {
         }
     }
 
-    /// Keeps `sample`, or cuts the thought in its place and returns true.
+    /// Keeps `sample`, unless a cut or a trial comes in its place. Returns whether the step's next
+    /// sample still follows from the sequence.
     fn take(&mut self, sample: Option<Sample>) -> bool {
         let stops = sample.as_ref().is_some_and(|sample| self.sampler.is_stop(sample.token));
         let cut = self.thought.as_mut().and_then(|thought| thought.cut(&self.tokens, stops));
         match (cut, sample) {
-            (Some(cause), _) => self.force_exit(cause),
+            (Some(cause), _) => self.force_message(cause),
             (None, None) => self.outlet.fail(Failure::NothingToSample),
             (None, Some(sample)) if stops => {
                 let reason = FinishReason::Stop(sample.token);
@@ -216,9 +264,59 @@ impl Sequence {
                 self.push(Kind::End, sample);
                 self.outlet.finish(reason);
             }
-            (None, Some(sample)) => self.keep(sample),
+            (None, Some(sample)) if self.begin_trial(&sample) => {}
+            (None, Some(sample)) => {
+                self.keep(sample);
+                return true;
+            }
         }
-        cut.is_some()
+        false
+    }
+
+    fn begin_trial(&mut self, next: &Sample) -> bool {
+        let (length, Some(thought)) = (self.tokens.len(), &mut self.thought) else { return false };
+        self.trial = thought.begin_trial(length, next, self.max_len - length);
+        if self.trial.is_some() {
+            self.seat.cached = length;
+            self.tokens.extend(&thought.spec().cue);
+        }
+        self.trial.is_some()
+    }
+
+    /// Gives `sample` to the open trial, and returns whether that goes on.
+    fn try_on(&mut self, sample: Option<Sample>) -> bool {
+        let (Some(mut open), Some(thought)) = (self.trial.take(), &mut self.thought) else {
+            return false;
+        };
+        let spec = thought.spec();
+        let is_text = |it: &Sample| it.token != spec.open && !self.sampler.is_stop(it.token);
+        if let Some(Sample { token, logprob, .. }) = sample.filter(is_text) {
+            let (logprob, bytes) = (logprob.unwrap_or(f32::MIN), spec.spelling.bytes(token));
+            self.tokens.push(token);
+            if open.reader.read(token, logprob, bytes, token == spec.close) {
+                self.trial = Some(open);
+                return true;
+            }
+        }
+        self.outlet.stats().trials.add(1);
+        if spec.return_trials {
+            self.outlet.trial(open.reader.trial.clone());
+        }
+        if thought.end_trial(&open) {
+            // Its rows stay in the cache, as the same tokens take their places again.
+            let tried = self.tokens.split_off(open.start);
+            self.force(&tried, ExitCause::Trial);
+        } else {
+            self.resume(open);
+        }
+        false
+    }
+
+    /// Takes a trial back, and goes on with the token that was drawn before it.
+    fn resume(&mut self, trial: OpenTrial) {
+        self.tokens.truncate(trial.start);
+        self.seat.cached = trial.start;
+        self.keep(trial.held);
     }
 
     fn keep(&mut self, sample: Sample) {
@@ -232,14 +330,17 @@ impl Sequence {
         }
     }
 
-    fn force_exit(&mut self, cause: ExitCause) {
+    fn force_message(&mut self, cause: ExitCause) {
         let Some(spec) = self.thought.as_ref().map(Thought::spec) else { return };
-        let message = spec.message.iter().map(|&token| (Kind::Forced, token));
-        let room = self.max_len - self.tokens.len();
-        let forced: Vec<_> = message.chain([(Kind::Marker, spec.close)]).take(room).collect();
         // Any later rows of a draft hold tokens that are now not in the sequence.
         self.seat.cached = self.tokens.len();
-        for (kind, token) in forced {
+        self.force(&[&spec.message[..], &[spec.close]].concat(), cause);
+    }
+
+    /// Ends the thought with as many of `tokens` as fit. The last is the closing marker.
+    fn force(&mut self, tokens: &[Token], cause: ExitCause) {
+        for (index, &token) in tokens.iter().enumerate().take(self.max_len - self.tokens.len()) {
+            let kind = if index + 1 == tokens.len() { Kind::Marker } else { Kind::Forced };
             self.push(kind, Sample { token, ..Sample::default() });
         }
         self.end_thought(cause);

@@ -21,10 +21,14 @@ pub struct Stats {
     pub generated_tokens: Counter,
     pub drafted_tokens: Counter,
     pub accepted_tokens: Counter,
+    pub trials: Counter,
+    pub trial_tokens: Counter,
+    /// Trials given up because pages were short.
+    pub skipped_trials: Counter,
     /// Reads of the probe's weights.
     pub probe_calls: Counter,
     pub non_finite_scores: Counter,
-    exits: [Counter; 4],
+    exits: [Counter; 5],
 }
 
 impl Stats {

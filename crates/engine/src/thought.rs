@@ -1,12 +1,14 @@
-//! One choice's thinking: which tokens are thought, which need a score now, and when to cut.
+//! One choice's thinking: which tokens are thought, which need a score now, and when to try an
+//! answer or to cut. What the signals mean is the [`Policy`]'s to say.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use terminator_step::{STASH_ROWS, Token};
+use terminator_exit::{Points, Policy, Trial, TrialReader};
+use terminator_step::{STASH_ROWS, Sample, Token};
 
-use crate::Window;
 use crate::spelling::unfinished_bytes;
+use crate::trial::OpenTrial;
 use crate::{CallReader, CallState, ExitCause, ExitMode, ExitReport, Kind, Phase, Thinking};
 
 /// Scores wait for fewer rows than this, which leaves the rest of the stash to a draft.
@@ -24,14 +26,20 @@ pub struct Thought {
     deadline: usize,
     /// Why a cut is waiting for a character or a call to end.
     due: Option<ExitCause>,
+    policy: Policy,
 
     /// The first position that the probe has not seen.
     unscored_from: usize,
     /// Scores that have not yet voted. They may run ahead of `length`, into a draft.
-    ballots: VecDeque<f32>,
+    pending_scores: VecDeque<f32>,
     voted: usize,
-    window: Window,
-    fired: Option<usize>,
+
+    points: Points,
+    /// Whether a point follows the last token, and no trial has been considered there.
+    at_point: bool,
+    /// The tokens of the latest trial.
+    pub last_trial: Vec<Token>,
+    pub trial_rows: usize,
 }
 
 impl Thought {
@@ -46,10 +54,13 @@ impl Thought {
             deadline: spec.answer_room.map_or(usize::MAX, deadline),
             due: None,
             unscored_from: prompt_len,
-            ballots: VecDeque::new(),
+            pending_scores: VecDeque::new(),
             voted: 0,
-            window: Window::new(spec.window, spec.threshold),
-            fired: None,
+            policy: Policy::new(spec.rule),
+            points: Points::default(),
+            at_point: false,
+            last_trial: Vec::new(),
+            trial_rows: 0,
             spec,
         }
     }
@@ -78,6 +89,7 @@ impl Thought {
             Phase::Before | Phase::After => Kind::Answer,
             Phase::Inside => {
                 self.length += 1;
+                self.at_point = self.points.read(self.spec.spelling.bytes(token));
                 if let Some(calls) = &mut self.calls {
                     self.call = calls.read(token);
                 }
@@ -86,9 +98,15 @@ impl Thought {
         }
     }
 
-    /// Disarms probe and budget for good. There is a report if a thought was open.
+    /// Disarms signals and budget for good. There is a report if a thought was open.
     pub fn end(&mut self, cause: ExitCause) -> Option<ExitReport> {
-        let report = ExitReport { cause, position: self.length, probe_position: self.fired };
+        let report = ExitReport {
+            cause,
+            position: self.length,
+            probe_position: self.policy.probe_position(),
+            trial_position: self.policy.trial_position(),
+            trial_tokens: self.trial_rows,
+        };
         (std::mem::replace(&mut self.phase, Phase::After) == Phase::Inside).then_some(report)
     }
 
@@ -105,6 +123,38 @@ impl Thought {
         let bytes: Vec<u8> = bytes.copied().collect();
         (self.call != CallState::Open && !call_stands && unfinished_bytes(&bytes) == 0)
             .then_some(cause)
+    }
+
+    /// The trial to run after `length` tokens of the sequence, if there is one. `next` was drawn to
+    /// follow them, and `room` more tokens fit.
+    pub fn begin_trial(&mut self, length: usize, next: &Sample, room: usize) -> Option<OpenTrial> {
+        let Thinking { cue, spelling, rule, .. } = &self.spec;
+        let may_try = std::mem::take(&mut self.at_point)
+            && self.phase == Phase::Inside
+            && self.call == CallState::Outside
+            && next.token != self.spec.close
+            && room > cue.len() + Trial::MOST_TOKENS;
+        let counts =
+            may_try && self.spec.mode != ExitMode::Off && self.policy.tries_at(self.length);
+        let least_confidence = match may_try && self.spec.return_trials {
+            true => rule.confidence.min(Trial::LEAST_RECORDED),
+            false => counts.then_some(rule.confidence)?,
+        };
+        // Any later rows of a draft are dropped, and their scores with them.
+        self.pending_scores.truncate(self.length - self.voted);
+        self.unscored_from = self.unscored_from.min(length);
+        let reader = TrialReader::new(self.length, spelling.bytes(*cue.last()?), least_confidence);
+        Some(OpenTrial { start: length, held: next.clone(), reader, counts })
+    }
+
+    /// Takes in a trial that has ended, and says whether it ends the thought.
+    pub fn end_trial(&mut self, open: &OpenTrial) -> bool {
+        let trial = &open.reader.trial;
+        self.last_trial.clone_from(&trial.token_ids);
+        if open.counts {
+            self.policy.judge(trial);
+        }
+        self.spec.mode == ExitMode::On && self.policy.trial_position().is_some()
     }
 
     /// The first position whose row the probe still needs, if it needs any.
@@ -135,32 +185,32 @@ impl Thought {
     pub fn receive(&mut self, tokens: &[Token], scores: &[f32]) {
         let rows = tokens[self.unscored_from..].iter().zip(scores);
         let of_thought = rows.filter(|(token, _)| **token != self.spec.open);
-        self.ballots.extend(of_thought.map(|(_, score)| score));
+        self.pending_scores.extend(of_thought.map(|(_, score)| score));
         self.unscored_from += scores.len();
     }
 
     /// Lets the next score vote, if its token has been read, and returns it.
     pub fn vote(&mut self) -> Option<f32> {
-        let score = self.ballots.pop_front_if(|_| self.voted < self.length)?;
+        let score = self.pending_scores.pop_front_if(|_| self.voted < self.length)?;
         self.voted += 1;
-        if self.window.push(score) && self.is_watching() {
-            self.fired = Some(self.voted);
+        if self.is_watching() {
+            self.policy.vote(score);
         }
         Some(score)
     }
 
     fn is_watching(&self) -> bool {
-        self.spec.mode != ExitMode::Off && self.fired.is_none()
+        self.spec.mode != ExitMode::Off && self.policy.watches_probe()
     }
 
     fn depends_on_scores(&self, length: usize, ending: bool) -> bool {
         let missing = length - self.voted;
-        let could_fire = || self.is_watching() && self.window.could_fire_on(missing);
+        let could_fire = || self.is_watching() && self.policy.depends_on(missing);
         missing > 0 && (ending && self.spec.return_scores || could_fire())
     }
 
     fn cause_at(&self, length: usize, sequence_len: usize) -> Option<ExitCause> {
-        if self.spec.mode == ExitMode::On && self.fired.is_some() {
+        if self.spec.mode == ExitMode::On && self.policy.exit().is_some() {
             return Some(ExitCause::Probe);
         }
         let spent = self.spec.budget.is_some_and(|budget| length >= budget);

@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use terminator_lab::{Reasoner, Run};
 
+use crate::attempt::{Attempt, by_problem};
 use crate::method::Method;
 use crate::statistics::Estimate;
-use crate::trial::{Trial, by_problem};
 
 pub const WORDS: [&str; 5] = ["wait", "hmm", "okay", "alternatively", "another"];
 /// How many tokens of confidence are kept on each side of the settled point.
@@ -44,7 +44,7 @@ pub struct WordRates {
 /// Of the traces that have a settled point.
 #[derive(Serialize)]
 pub struct ExitError {
-    /// The settled point and the probe's exit, for each trace that it cut.
+    /// The settled point and the exit, for each trace that it cut.
     pub positions: Vec<(usize, usize)>,
     /// Between the two, in tokens.
     pub median_distance: Option<f64>,
@@ -71,9 +71,9 @@ fn count_words(text: &str) -> [usize; WORDS.len()] {
 }
 
 impl Analyses {
-    pub fn new(trials: &[&Trial], probe: Method) -> Self {
+    pub fn new(attempts: &[&Attempt], served: Method) -> Self {
         let values = |value: &dyn Fn(&Surroundings, usize) -> Option<f64>| {
-            by_problem(trials, |trial| value(trial.settled.as_ref()?, trial.length()))
+            by_problem(attempts, |attempt| value(attempt.settled.as_ref()?, attempt.length()))
         };
         let shares = values(&|settled, length| Some(settled.position as f64 / length as f64));
         let confidence = (-REACH..=REACH).enumerate().filter_map(|(index, offset)| {
@@ -93,15 +93,15 @@ impl Analyses {
             confidence: confidence.collect(),
             words: words.collect(),
             settled_share: Estimate::mean(&shares),
-            exit_error: ExitError::new(trials, probe),
+            exit_error: ExitError::new(attempts, served),
         }
     }
 }
 
 impl ExitError {
-    fn new(trials: &[&Trial], probe: Method) -> Self {
+    fn new(attempts: &[&Attempt], served: Method) -> Self {
         let labelled =
-            trials.iter().filter_map(|it| Some((it.settled.as_ref()?, &it.of(probe).outcome)));
+            attempts.iter().filter_map(|it| Some((it.settled.as_ref()?, &it.of(served).outcome)));
         let (cut, uncut): (Vec<_>, Vec<_>) = labelled.partition(|(_, outcome)| outcome.exited);
         let positions: Vec<_> = cut
             .iter()

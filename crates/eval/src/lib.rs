@@ -1,13 +1,14 @@
-//! Proves a probe: [`calibrate`] chooses its threshold, and an [`Evaluation`] compares it with other
+//! Proves an exit: [`calibrate`] chooses each signal's level, and an [`Evaluation`] compares it with other
 //! ways to think less.
 //!
 //! Both let the model think to its own end once, and then replay each exit over that trace.
 
 mod analyses;
+mod attempt;
 mod baselines;
 mod calibration;
 mod evaluation;
-mod harness;
+mod human_eval;
 mod method;
 mod records;
 mod replay;
@@ -16,11 +17,10 @@ mod statistics;
 mod study;
 mod suite;
 mod summary;
-mod trial;
 
-pub use calibration::{Calibration, Candidate, Target, Verdict, calibrate};
-pub use evaluation::Evaluation;
+pub use calibration::{Calibration, Calibrations, Candidate, Grid, Target, Verdict, calibrate};
+pub use evaluation::{Evaluation, Extra};
 pub use report::Comparison;
-pub use study::{Study, THRESHOLDS};
+pub use study::Study;
 pub use suite::{Preset, Suite};
 pub use summary::Summary;

@@ -4,8 +4,8 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
-use anyhow::Result;
-use terminator_engine::Window;
+use anyhow::{Context, Result};
+use terminator_exit::{Policy, Replayed, Rule, Trial};
 use terminator_lab::{Problem, Run, RunOptions};
 
 use crate::Study;
@@ -16,12 +16,12 @@ pub struct Replay<'a> {
     study: &'a Study<'a>,
     problem: &'a Problem,
     options: RunOptions,
-    /// Uncut, and with scores if the probe is to be applied.
+    /// Uncut, and with the scores and trials that the methods read.
     run: &'a Run,
     /// Where [`Method::Hindsight`] cuts.
     settled: Option<usize>,
-    /// By cut.
-    answers: HashMap<usize, Outcome>,
+    /// By cut, and by whether a trial made it.
+    answers: HashMap<(usize, bool), Outcome>,
 }
 
 impl<'a> Replay<'a> {
@@ -52,9 +52,8 @@ impl<'a> Replay<'a> {
                 let options = RunOptions { no_thought: true, ..self.options.clone() };
                 return outcome(self.study, &reasoner.run(prompt, &options).await?);
             }
-            Method::Probe { threshold } => {
-                let mut window = Window::new(self.study.window, threshold);
-                self.run.scores.iter().position(|&score| window.push(score)).map(|index| index + 1)
+            Method::Probe { .. } | Method::Trial { .. } | Method::Both { .. } => {
+                return self.follow(method.rule(self.study.window).context("not a signal")?).await;
             }
             Method::Budget { tokens, .. } => Some(tokens).filter(|&tokens| tokens <= length),
             Method::Hindsight => self.settled.filter(|&settled| settled < length),
@@ -67,7 +66,19 @@ impl<'a> Replay<'a> {
                 return self.after(baselines::dynasor(reasoner, self.run).await?).await;
             }
         };
-        self.cut_at(cut).await
+        self.cut_at(cut, None).await
+    }
+
+    async fn follow(&mut self, rule: Rule) -> Result<Outcome> {
+        let run = self.run;
+        let Replayed { exit, mut trials } = Policy::replay(rule, &run.scores, &run.trials);
+        let passed = trials.pop_if(|_| exit.is_some());
+        let mut outcome = self.cut_at(exit, passed).await?;
+        let cue = self.study.reasoner.cue().len();
+        outcome.probing_tokens =
+            trials.iter().map(|it| cue + it.tokens_read(rule.confidence)).sum();
+        outcome.total_tokens += outcome.probing_tokens;
+        Ok(outcome)
     }
 
     async fn after(&mut self, probing: Probing) -> Result<Outcome> {
@@ -80,7 +91,7 @@ impl<'a> Replay<'a> {
                 reply,
                 ..outcome(self.study, self.run)?
             },
-            None => self.cut_at(probing.cut).await?,
+            None => self.cut_at(probing.cut, None).await?,
         };
         outcome.probing_tokens = probing.tokens;
         outcome.total_tokens += probing.tokens;
@@ -88,19 +99,24 @@ impl<'a> Replay<'a> {
         Ok(outcome)
     }
 
-    async fn cut_at(&mut self, cut: Option<usize>) -> Result<Outcome> {
+    /// `passed` is the trial that cuts there, if one does.
+    async fn cut_at(&mut self, cut: Option<usize>, passed: Option<&Trial>) -> Result<Outcome> {
         let Some(cut) = cut.filter(|_| !self.run.thought.is_empty()) else {
             return outcome(self.study, self.run);
         };
         let (spent, thinking_time) = (self.generated_by(cut), self.time_of(cut));
-        if let Entry::Vacant(entry) = self.answers.entry(cut) {
+        let (reasoner, key) = (self.study.reasoner, (cut, passed.is_some()));
+        if let Entry::Vacant(entry) = self.answers.entry(key) {
             let max_tokens = self.options.max_tokens.map(|most| most.saturating_sub(spent).max(1));
             let options = RunOptions { max_tokens, ..self.options.clone() };
-            let forced = self.study.reasoner.answer_at(self.run, cut, &options).await?;
+            let forced = match passed {
+                Some(trial) => reasoner.answer_on(self.run, trial, &options).await?,
+                None => reasoner.answer_at(self.run, cut, &options).await?,
+            };
             let latency = thinking_time + forced.elapsed;
             entry.insert(Outcome { exited: true, latency, ..outcome(self.study, &forced)? });
         }
-        Ok(self.answers[&cut].clone())
+        Ok(self.answers[&key].clone())
     }
 
     /// How many tokens the model had written when its thought was `cut` long.

@@ -1,20 +1,17 @@
-//! What calibration and evaluation share: a model with its probe, and how problems are put to it.
+//! What calibration and evaluation share: a model, perhaps with a probe, and how problems are put to it.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
+use terminator_exit::Rule;
 use terminator_lab::{Problem, Reasoner, RunOptions, Shard};
 use terminator_text::Prompt;
 
 use crate::records::Records;
 
-/// From the most cautious down, which is the order in which calibration tests them.
-pub const THRESHOLDS: [f32; 12] = [0.999, 0.99, 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2];
-
 pub struct Study<'a> {
-    /// It must have a probe.
     pub reasoner: &'a Reasoner,
     /// Follows each problem in the user's message.
     pub instruction: Option<&'a str>,
@@ -37,6 +34,15 @@ impl Study<'_> {
     pub(crate) fn options(&self, problem: &Problem, sample: usize) -> RunOptions {
         let seed = problem.seed(self.seed, sample);
         RunOptions { seed, max_tokens: self.max_tokens, ..RunOptions::default() }
+    }
+
+    /// For a run that all of `rules` can be replayed over.
+    pub(crate) fn recording(&self, problem: &Problem, sample: usize, rules: &[Rule]) -> RunOptions {
+        RunOptions {
+            scores: rules.iter().any(|rule| rule.signal.needs_probe()),
+            trials: rules.iter().any(|rule| rule.signal.runs_trials()),
+            ..self.options(problem, sample)
+        }
     }
 
     /// Opens the records of the stage `name`, whose own settings are `stage`.

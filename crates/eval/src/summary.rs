@@ -8,10 +8,10 @@ use terminator_lab::store::Version;
 
 use crate::Evaluation;
 use crate::analyses::Analyses;
+use crate::attempt::{Attempt, Graded, by_problem};
 use crate::method::Method;
 use crate::report::Example;
 use crate::statistics::Estimate;
-use crate::trial::{Graded, Trial, by_problem};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -22,13 +22,15 @@ pub struct Summary {
     pub(crate) traces: usize,
     pub(crate) timed_problems: usize,
     pub(crate) timed_on: BTreeSet<String>,
-    /// The one that the probe is served with.
+    /// What the report is about.
+    pub(crate) served: Method,
+    /// The probe's, under the served rule.
     pub(crate) threshold: f32,
     pub(crate) methods: Vec<Row>,
-    /// The probe's accuracy minus its equal budget's, at `threshold`.
+    /// The served rule's accuracy minus its equal budget's.
     pub(crate) lead_over_budget: Option<Estimate>,
     pub(crate) analyses: Analyses,
-    /// The probe at `threshold`, on each source of problems.
+    /// The served rule on each source of problems.
     pub(crate) sources: BTreeMap<String, Row>,
     #[serde(skip)]
     pub(crate) examples: Vec<Example>,
@@ -68,36 +70,37 @@ impl Timing {
 }
 
 impl Summary {
-    /// There is at least one trial.
+    /// There is at least one attempt.
     pub(crate) fn new(
         evaluation: &Evaluation,
-        trials: &[&Trial],
+        attempts: &[&Attempt],
         timings: &[Timing],
         examples: Vec<Example>,
     ) -> Self {
-        let Evaluation { study, suite, threshold, .. } = *evaluation;
-        let methods = || trials[0].outcomes.iter().map(|graded| graded.outcome.method);
-        let probe = evaluation.probe();
-        let budget = methods().find(|method| method.is_budget_for(threshold));
+        let Evaluation { study, suite, rule, .. } = *evaluation;
+        let methods = || attempts[0].outcomes.iter().map(|graded| graded.outcome.method);
+        let served = evaluation.served();
+        let budget = methods().find(|method| method.is_budget_for(served));
         let mut sources = BTreeMap::<_, Vec<_>>::new();
-        for &trial in trials {
-            let source = evaluation.problem(trial.sample_idx).data_source.as_ref();
-            sources.entry(source.unwrap_or(&suite.name)).or_default().push(trial);
+        for &attempt in attempts {
+            let source = evaluation.problem(attempt.sample_idx).data_source.as_ref();
+            sources.entry(source.unwrap_or(&suite.name)).or_default().push(attempt);
         }
         let of_source =
-            |(name, trials): (&String, Vec<_>)| (name.clone(), Row::new(probe, &trials, &[]));
+            |(name, attempts): (&String, Vec<_>)| (name.clone(), Row::new(served, &attempts, &[]));
         Self {
             format_version: Version,
             suite: suite.name.clone(),
             settings: study.description(),
             problems: suite.problems.len(),
-            traces: trials.len(),
+            traces: attempts.len(),
             timed_problems: timings.len(),
             timed_on: timings.iter().map(|timing| timing.device.clone()).collect(),
-            threshold,
-            methods: methods().map(|method| Row::new(method, trials, timings)).collect(),
-            lead_over_budget: budget.and_then(|budget| lead(trials, probe, budget)),
-            analyses: Analyses::new(trials, probe),
+            served,
+            threshold: rule.threshold,
+            methods: methods().map(|method| Row::new(method, attempts, timings)).collect(),
+            lead_over_budget: budget.and_then(|budget| lead(attempts, served, budget)),
+            analyses: Analyses::new(attempts, served),
             sources: sources.into_iter().map(of_source).collect(),
             examples,
         }
@@ -105,16 +108,18 @@ impl Summary {
 }
 
 impl Row {
-    fn new(method: Method, trials: &[&Trial], timings: &[Timing]) -> Self {
+    fn new(method: Method, attempts: &[&Attempt], timings: &[Timing]) -> Self {
         let rate = |holds: fn(&Graded) -> Option<bool>| {
-            Estimate::rate(&by_problem(trials, |trial| holds(trial.of(method)).map(f64::from)))
+            Estimate::rate(&by_problem(attempts, |attempt| {
+                holds(attempt.of(method)).map(f64::from)
+            }))
         };
         let mean = |count: fn(&Graded) -> usize| {
-            Estimate::mean(&by_problem(trials, |trial| Some(count(trial.of(method)) as f64)))
+            Estimate::mean(&by_problem(attempts, |attempt| Some(count(attempt.of(method)) as f64)))
         };
-        let kept = |trial: &Trial| {
-            let kept = trial.of(method).outcome.thinking_tokens as f64;
-            (trial.length() > 0).then(|| kept / trial.length() as f64)
+        let kept = |attempt: &Attempt| {
+            let kept = attempt.of(method).outcome.thinking_tokens as f64;
+            (attempt.length() > 0).then(|| kept / attempt.length() as f64)
         };
         let timed = |value: &dyn Fn(&Timing) -> Option<f64>| {
             Estimate::mean(&timings.iter().filter_map(value).collect::<Vec<_>>())
@@ -122,14 +127,14 @@ impl Row {
         Self {
             method,
             accuracy: rate(|it| it.correct),
-            accuracy_change: lead(trials, method, Method::NoExit)
+            accuracy_change: lead(attempts, method, Method::NoExit)
                 .filter(|_| method != Method::NoExit),
             changed_answers: rate(|it| it.changed).filter(|_| method != Method::NoExit),
             exits: rate(|it| Some(it.outcome.exited)),
             thinking_tokens: mean(|it| it.outcome.thinking_tokens),
             probing_tokens: mean(|it| it.outcome.probing_tokens),
             total_tokens: mean(|it| it.outcome.total_tokens),
-            compression: Estimate::mean(&by_problem(trials, kept)),
+            compression: Estimate::mean(&by_problem(attempts, kept)),
             latency_seconds: timed(&|it| it.of(method)),
             relative_latency: timed(&|it| Some(it.of(method)? / it.of(Method::NoExit)?)),
         }
@@ -137,7 +142,7 @@ impl Row {
 }
 
 /// The accuracy of `method` minus that of `other`.
-fn lead(trials: &[&Trial], method: Method, other: Method) -> Option<Estimate> {
-    let score = |trial: &Trial, method| trial.of(method).correct.map(f64::from);
-    Estimate::difference(&by_problem(trials, |it| Some(score(it, method)? - score(it, other)?)))
+fn lead(attempts: &[&Attempt], method: Method, other: Method) -> Option<Estimate> {
+    let score = |attempt: &Attempt, method| attempt.of(method).correct.map(f64::from);
+    Estimate::difference(&by_problem(attempts, |it| Some(score(it, method)? - score(it, other)?)))
 }

@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// The paper's words, which are forced where the probe or a budget cuts.
+pub const MESSAGE: &str = "\nI've run out of thinking tokens. I need to commit to a final answer.";
+
 /// What ends a thought.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,17 +86,6 @@ impl Default for Rule {
     /// The paper's window, and a confidence that has been safe on every model tried.
     fn default() -> Self {
         Self { signal: Signal::Probe, threshold: 0.7, window: 10, confidence: 0.99 }
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { threshold, confidence, .. } = self;
-        formatter.pad(&match self.signal {
-            Signal::Probe => format!("Probe at {threshold}"),
-            Signal::Trial => format!("Trial at {confidence}"),
-            Signal::Both => format!("Probe at {threshold}, trial at {confidence}"),
-        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::reasoner::confidence;
 use crate::refusals::Refusals;
 use crate::remote::{Logprob, Reply};
 use crate::{Journal, Problem, Progress, Reasoner, Remote, Run, RunOptions};
-use crate::{Shard, Solution, Trace, batch};
+use crate::{Shard, Solution, StateCache, Trace, batch};
 
 /// Everything that decides what is collected. A run resumes only under the same.
 #[derive(Clone, Debug, Serialize)]
@@ -32,7 +32,8 @@ pub struct Settings {
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
-    Local(&'a Reasoner),
+    /// With a cache, the model has taps on its layers, and each thought's states go there.
+    Local(&'a Reasoner, Option<&'a StateCache>),
     Remote(&'a Remote),
 }
 
@@ -78,7 +79,7 @@ impl<'a> Collection<'a> {
         let mut progress = Progress::new("collecting", done, done + waiting.len());
         let mut refusals = Refusals::new(done);
         let width = match source {
-            Source::Local(reasoner) => reasoner.width(),
+            Source::Local(reasoner, _) => reasoner.width(),
             Source::Remote(remote) => remote.concurrency(),
         };
         let work = async |problem: &Problem| {
@@ -115,15 +116,25 @@ impl Settings {
         let seeds = (0..self.samples).map(|sample| problem.seed(self.seed, sample));
         let mut trace = Trace { problem: problem.clone(), ..Trace::default() };
         match source {
-            Source::Local(reasoner) => {
+            Source::Local(reasoner, cache) => {
                 let prompt = reasoner.prompt(&message, true)?;
                 let sample = async |seed| {
-                    let Self { max_tokens, .. } = *self;
-                    let options =
-                        RunOptions { seed, max_tokens, confidence: true, ..Default::default() };
-                    local_solution(reasoner, &reasoner.run(prompt.clone(), &options).await?)
+                    let options = RunOptions {
+                        seed,
+                        max_tokens: self.max_tokens,
+                        confidence: true,
+                        trials: true,
+                        states: cache.map(StateCache::empty),
+                        ..RunOptions::default()
+                    };
+                    reasoner.run(prompt.clone(), &options).await
                 };
-                trace.sampled_solutions = try_join_all(seeds.map(sample)).await?;
+                for (sample, run) in try_join_all(seeds.map(sample)).await?.iter().enumerate() {
+                    trace.sampled_solutions.push(local_solution(reasoner, run)?);
+                    if let Some((cache, states)) = cache.zip(run.states.as_ref()) {
+                        cache.write(&trace.id(sample), states)?;
+                    }
+                }
                 trace.prompt_token_ids = Some(prompt.tokens);
             }
             // One at a time, so that the concurrency is what the user asked for.
@@ -164,6 +175,7 @@ fn local_solution(reasoner: &Reasoner, run: &Run) -> Result<Solution> {
         token_ids: Some(run.generated().into()),
         log_probs: Some(run.log_probs.iter().map(|&it| short(-it)).collect()),
         self_certainty: Some(run.confidence.iter().map(|&it| short(it)).collect()),
+        trials: run.trials.clone(),
     })
 }
 
@@ -181,6 +193,7 @@ fn remote_solution(reply: Reply) -> Solution {
         content: reply.content,
         finish_reason: reply.finish_reason,
         token_ids: reply.token_ids,
+        trials: Vec::new(),
     }
 }
 

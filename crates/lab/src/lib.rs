@@ -20,6 +20,7 @@ mod refusals;
 mod remote;
 pub mod rows;
 mod split;
+mod states;
 pub mod store;
 mod trace;
 
@@ -32,4 +33,5 @@ pub use reasoner::{Reasoner, Run, RunOptions};
 pub use refusals::Refused;
 pub use remote::{Remote, RemoteOptions};
 pub use split::{Shard, Split, digest};
+pub use states::{StateCache, States};
 pub use trace::{Solution, Trace};

@@ -10,17 +10,21 @@ use anyhow::{Context, Result, bail};
 use terminator_engine::{
     Engine, Event, ExitMode, FinishReason, Kind, Phase, Request, Sampling, Stopping, Thinking,
 };
+use terminator_exit::{Rule, Trial};
 use terminator_step::{MAX_TOP_LOGPROBS, Token};
 use terminator_text::{Conversation, Error, Message, Prompt, Role, Text, ThoughtMarkers};
 
+use crate::States;
 use crate::refusals::Refused;
+
+const DOES_NOT_THINK: &str =
+    "this model does not think: its tokenizer has neither <think> nor [THINK]";
 
 pub struct Reasoner {
     engine: Engine,
     text: Text,
-    markers: ThoughtMarkers,
-    /// Forced at a cut, before the closing marker.
-    message: Vec<Token>,
+    /// The server's markers, message and cue.
+    thinking: Thinking,
     /// How runs are sampled unless they are greedy.
     pub sampling: Sampling,
     /// What it runs on, to go with timings.
@@ -39,6 +43,12 @@ pub struct RunOptions {
     pub confidence: bool,
     /// Fills [`Run::scores`]. It needs a probe.
     pub scores: bool,
+    /// Fills [`Run::trials`].
+    pub trials: bool,
+    /// Empty states to fill as [`Run::states`]. The model must have taps.
+    pub states: Option<States>,
+    /// Lets the engine end the thought, as the server does.
+    pub exit: Option<Rule>,
     /// Closes at once a thought that the prompt opens, as the server does with thinking off.
     pub no_thought: bool,
 }
@@ -58,6 +68,9 @@ pub struct Run {
     pub confidence: Vec<f32>,
     /// One for each token of the thought, if asked for.
     pub scores: Vec<f32>,
+    /// One for each point of the thought, if asked for.
+    pub trials: Vec<Trial>,
+    pub states: Option<States>,
     /// Whether the model ended its turn, rather than running into a limit.
     pub finished: bool,
     /// From leaving the engine's queue to the last token.
@@ -69,9 +82,9 @@ pub struct Run {
 impl Reasoner {
     /// The engine's queue should have no limit. `message` is what the server forces at a cut.
     pub fn new(engine: Engine, text: Text, sampling: Sampling, message: &str) -> Result<Self> {
-        let markers = markers(&text)?;
         let message = text.tokenizer().encode(message, false)?;
-        Ok(Self { engine, text, markers, message, sampling, device: String::new() })
+        let thinking = Thinking { message, ..text.thinking().context(DOES_NOT_THINK)? };
+        Ok(Self { engine, text, thinking, sampling, device: String::new() })
     }
 
     /// Returns once the model's memory is free for another.
@@ -88,7 +101,12 @@ impl Reasoner {
     }
 
     pub fn markers(&self) -> ThoughtMarkers {
-        self.markers
+        ThoughtMarkers { open: self.thinking.open, close: self.thinking.close }
+    }
+
+    /// The tokens that begin a trial.
+    pub fn cue(&self) -> &[Token] {
+        &self.thinking.cue
     }
 
     /// How many runs keep the engine busy: the `width` for [`crate::batch::run`].
@@ -117,14 +135,15 @@ impl Reasoner {
 
     /// Generates after any tokens, such as a part of a thought with a suffix of the caller's.
     pub async fn run(&self, prompt: Prompt, options: &RunOptions) -> Result<Run> {
-        let length = prompt.tokens.len();
-        let mut run = Run { tokens: prompt.tokens.clone(), prompt_len: length, ..Run::default() };
+        let (tokens, states) = (prompt.tokens.clone(), options.states.clone());
+        let mut run = Run { prompt_len: tokens.len(), tokens, states, ..Run::default() };
         let mut events = self.engine.submit(self.request(prompt, options))?.remove(0);
         let mut began = Instant::now();
         while let Some(event) = events.recv().await {
             match event {
                 Event::Started { .. } => began = Instant::now(),
                 Event::Token(kind, sample) => {
+                    run.offer_states(&sample.states);
                     run.push(kind, sample.token);
                     run.arrivals.push(began.elapsed());
                     if options.confidence {
@@ -133,6 +152,7 @@ impl Reasoner {
                     }
                 }
                 Event::Scores(scores) => run.scores.extend(scores),
+                Event::Trial(trial) => run.trials.push(trial),
                 Event::ThoughtEnded(_) => {}
                 Event::Finished(reason) => run.finished = reason != FinishReason::Length,
                 Event::Failed(failure) => bail!(failure),
@@ -154,12 +174,36 @@ impl Reasoner {
         };
         let Range { start, end } = run.thought;
         let end = (start.saturating_add(cut)..end).find(|at| !continues(at)).unwrap_or(end);
-        let tokens = [&run.tokens[..end], &self.message, &[self.markers.close]].concat();
-        let (prompt_len, thought) = (run.prompt_len, start..end);
+        let forced = [&self.thinking.message[..], &[self.thinking.close]].concat();
+        self.answer_after(run, end, &forced, options).await
+    }
+
+    /// As [`Self::answer_at`], had one of the run's trials passed.
+    pub async fn answer_on(&self, run: &Run, trial: &Trial, options: &RunOptions) -> Result<Run> {
+        let forced = [self.cue(), &trial.token_ids].concat();
+        self.answer_after(run, run.thought.start + trial.position, &forced, options).await
+    }
+
+    /// What a trial wrote in its box, if it got to the box's end.
+    pub fn trial_answer(&self, trial: &Trial) -> Result<Option<String>> {
+        let text = self.decode(&[self.cue(), &trial.token_ids].concat())?;
+        Ok(crate::grade::final_answer(&text).map(Into::into))
+    }
+
+    async fn answer_after(
+        &self,
+        run: &Run,
+        end: usize,
+        forced: &[Token],
+        options: &RunOptions,
+    ) -> Result<Run> {
+        let tokens = [&run.tokens[..end], forced].concat();
+        let (prompt_len, thought) = (run.prompt_len, run.thought.start..end);
         if tokens.len() >= self.engine.limits().context {
             return Ok(Run { tokens, prompt_len, thought, ..Run::default() });
         }
-        let options = RunOptions { confidence: false, scores: false, ..options.clone() };
+        let RunOptions { seed, greedy, max_tokens, .. } = *options;
+        let options = RunOptions { seed, greedy, max_tokens, ..RunOptions::default() };
         let reply = self.run(Prompt { tokens, phase: Phase::After }, &options).await?;
         Ok(Run { prompt_len, thought, ..reply })
     }
@@ -168,19 +212,14 @@ impl Reasoner {
         let sampling = if options.greedy { Sampling::default() } else { self.sampling.clone() };
         let logprobs = options.confidence.then_some(MAX_TOP_LOGPROBS);
         let thinking = Thinking {
-            open: self.markers.open,
-            close: self.markers.close,
             start: prompt.phase,
-            // Exits are replayed afterwards, so the rule never runs here.
-            mode: ExitMode::Off,
-            threshold: 1.0,
-            window: 1,
+            mode: if options.exit.is_some() { ExitMode::On } else { ExitMode::Off },
+            rule: options.exit.unwrap_or_default(),
             return_scores: options.scores,
+            return_trials: options.trials,
             budget: options.no_thought.then_some(0),
-            answer_room: None,
-            message: Vec::new(),
-            call: self.text.call_format(),
-            spelling: self.text.tokenizer().clone(),
+            message: if options.no_thought { Vec::new() } else { self.thinking.message.clone() },
+            ..self.thinking.clone()
         };
         let end_tokens = self.text.end_tokens().into();
         Request {
@@ -221,6 +260,14 @@ impl Run {
         self.confidence.get(start..start + self.thought.len()).unwrap_or_default()
     }
 
+    /// A sample carries the states of the token before it.
+    fn offer_states(&mut self, row: &[f32]) {
+        let follows_thought = self.thought.end == self.tokens.len() && !row.is_empty();
+        if let Some(states) = self.states.as_mut().filter(|_| follows_thought) {
+            states.offer(self.thought.len() - 1, row);
+        }
+    }
+
     fn push(&mut self, kind: Kind, token: Token) {
         let at = self.tokens.len();
         self.tokens.push(token);
@@ -234,8 +281,7 @@ impl Run {
 }
 
 pub(crate) fn markers(text: &Text) -> Result<ThoughtMarkers> {
-    let missing = "this model does not think: its tokenizer has neither <think> nor [THINK]";
-    text.thought_markers().context(missing)
+    text.thought_markers().context(DOES_NOT_THINK)
 }
 
 pub(crate) fn asking(message: &str) -> Conversation {

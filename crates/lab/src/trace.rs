@@ -3,12 +3,13 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use terminator_engine::Phase;
+use terminator_exit::Trial;
 use terminator_step::Token;
 use terminator_text::{Text, ThoughtMarkers};
 
 use crate::reasoner::{asking, markers};
 use crate::store::Version;
-use crate::{Problem, Run};
+use crate::{Problem, Run, digest};
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Trace {
@@ -23,7 +24,7 @@ pub struct Trace {
     pub sampled_solutions: Vec<Solution>,
 }
 
-/// The three lists have one entry for each generated token, markers and answer included.
+/// The first three lists have one entry for each generated token, markers and answer included.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Solution {
     pub reasoning_content: Option<String>,
@@ -35,9 +36,19 @@ pub struct Solution {
     pub log_probs: Option<Vec<f32>>,
     /// Token confidence: minus the mean of the 20 highest log-probabilities.
     pub self_certainty: Option<Vec<f32>>,
+    /// One for each point of the thought, if the model ran in our engine.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
 }
 
 impl Trace {
+    /// Names one of its solutions, in labels and among hidden states.
+    pub fn id(&self, sample: usize) -> String {
+        let thought = self.sampled_solutions[sample].reasoning_content.as_deref();
+        let hash = digest([&*self.problem.problem, thought.unwrap_or_default()]);
+        format!("{}-{sample}-{hash:016x}", self.problem.sample_idx)
+    }
+
     /// One of its solutions in the tokens of `text`: the stored ones if they spell its thought,
     /// else those of its words. `None` if it did not finish a thought and an answer.
     /// `instruction` followed the problem, if the trace does not have its prompt.
@@ -60,7 +71,7 @@ impl Trace {
         if let Some(run) = ids.and_then(|(prompt, output)| parse(prompt, output, text, markers))
             && tokenizer.decode(run.thought())?.trim() == thought.trim()
         {
-            return Ok(Some(run));
+            return Ok(Some(Run { trials: solution.trials.clone(), ..run }));
         }
 
         let message = self.prompt.clone().unwrap_or_else(|| self.problem.message(instruction));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use terminator_engine::{Engine, ExitMode, Sampling};
+use terminator_exit::{Levels, MESSAGE, Rule, Signal};
 use terminator_step::Token;
 use terminator_text::Text;
 
@@ -42,9 +43,14 @@ pub struct Http {
 
 #[derive(Clone, Debug)]
 pub struct ExitDefaults {
-    /// Counts as `Off` when the engine has no probe.
+    /// Counts as `Off` when the model cannot give the signal.
     pub mode: ExitMode,
-    pub threshold: f32,
+    pub signal: Signal,
+    /// Each signal's own threshold and confidence.
+    pub levels: Levels,
+    /// These two replace the `levels` of every signal.
+    pub threshold: Option<f32>,
+    pub confidence: Option<f32>,
     pub window: usize,
     pub message: String,
 }
@@ -83,12 +89,33 @@ impl Config {
         Ok(tokens)
     }
 
+    /// Why the model cannot give `signal`, if it cannot.
+    pub fn lacks(&self, signal: Signal) -> Option<&'static str> {
+        if signal.needs_probe() && !self.engine.limits().has_probe {
+            return Some("this server has no probe; the signal `trial` needs none");
+        }
+        let thinks = self.text.thought_markers().is_some();
+        (signal.runs_trials() && !thinks).then_some("this model does not think")
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         [&self.name].into_iter().chain(&self.aliases)
     }
 
     pub(crate) fn context(&self) -> usize {
         self.engine.limits().context
+    }
+}
+
+impl ExitDefaults {
+    pub fn rule(&self, signal: Signal) -> Rule {
+        let rule = self.levels.rule(signal);
+        Rule {
+            threshold: self.threshold.unwrap_or(rule.threshold),
+            confidence: self.confidence.unwrap_or(rule.confidence),
+            window: self.window,
+            signal,
+        }
     }
 }
 
@@ -103,10 +130,12 @@ impl Default for ExitDefaults {
     fn default() -> Self {
         Self {
             mode: ExitMode::On,
-            threshold: 0.7,
-            window: 10,
-            message: "\nI've run out of thinking tokens. I need to commit to a final answer."
-                .into(),
+            signal: Signal::default(),
+            levels: Levels::default(),
+            threshold: None,
+            confidence: None,
+            window: Rule::default().window,
+            message: MESSAGE.into(),
         }
     }
 }

@@ -90,6 +90,7 @@ async fn settings(Call { config, .. }: Call) -> Json<Value> {
     let messages = vec![Message::new(Role::User, "Hello")];
     let prompt = config.text.prompt(&Conversation { messages, ..Default::default() }, usize::MAX);
     let opens_thought = prompt.is_ok_and(|prompt| prompt.phase == Phase::Inside);
+    let rule = config.exit.rule(config.exit.signal);
     Json(json!({
         "model": config.name,
         "note": config.welcome.note,
@@ -102,7 +103,9 @@ async fn settings(Call { config, .. }: Call) -> Json<Value> {
             ExitMode::Off => "off",
             ExitMode::Observe => "observe",
         },
-        "threshold": config.exit.threshold,
-        "window": config.exit.window,
+        "threshold": rule.threshold,
+        "signal": rule.signal,
+        "confidence": rule.confidence,
+        "window": rule.window,
     }))
 }

@@ -15,7 +15,7 @@ mod tokenizer;
 use std::sync::Arc;
 
 use anyhow::Result;
-use terminator_engine::{CallFormat, Constraint, Phase};
+use terminator_engine::{CallFormat, Constraint, Phase, Thinking};
 use terminator_step::Token;
 
 pub use conversation::{Call, Conversation, Ending, Message, Role, Tool};
@@ -36,6 +36,7 @@ pub struct Text {
     template: Option<Template>,
     thought: Option<ThoughtMarkers>,
     calls: Option<CallStyle>,
+    cue: Vec<Token>,
     end_tokens: Vec<Token>,
     compiler: Compiler,
 }
@@ -65,6 +66,7 @@ impl Text {
         Ok(Self {
             template,
             thought,
+            cue: markers::cue(&tokenizer)?,
             calls: CallStyle::find(&tokenizer, is_ministral),
             compiler: Compiler::new(tokenizer.clone(), &end_tokens, thought),
             end_tokens,
@@ -84,6 +86,17 @@ impl Text {
     /// `None` for a model that does not think.
     pub fn thought_markers(&self) -> Option<ThoughtMarkers> {
         self.thought
+    }
+
+    /// The engine's settings for a thought that is left to its own end; `None` for a model that
+    /// does not think.
+    pub fn thinking(&self) -> Option<Thinking> {
+        let ThoughtMarkers { open, close } = self.thought?;
+        Some(Thinking {
+            cue: self.cue.clone(),
+            call: self.call_format(),
+            ..Thinking::new(open, close, self.tokenizer.clone())
+        })
     }
 
     /// `None` for a model with no tool-call format that we know.

@@ -1,8 +1,9 @@
 //! The tokens that set a thought or a tool call apart, as a tokenizer has them.
 
+use terminator_exit::CUE;
 use terminator_step::Token;
 
-use crate::Tokenizer;
+use crate::{Error, Tokenizer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThoughtMarkers {
@@ -41,6 +42,14 @@ impl CallStyle {
         let (Self::Qwen { open, close: other } | Self::Ministral { open, arguments: other }) = self;
         token == open || token == other
     }
+}
+
+/// The tokens that begin a trial. Where the box's brace is a token of its own it is left to the
+/// model, which may want one that holds the start of the answer too, such as `{-`.
+pub(crate) fn cue(tokenizer: &Tokenizer) -> Result<Vec<Token>, Error> {
+    let mut cue = tokenizer.encode(CUE, false)?;
+    cue.pop_if(|last| tokenizer.bytes(*last) == b"{");
+    Ok(cue)
 }
 
 fn pair(tokenizer: &Tokenizer, first: &str, second: &str) -> Option<(Token, Token)> {

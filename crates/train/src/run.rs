@@ -5,15 +5,19 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use serde_json::{Value, json};
-use terminator_lab::{Progress, store};
+use terminator_lab::{Progress, StateCache, store};
 use terminator_model::card::{Data, Size, Validation};
 use terminator_model::{Card, Config, Decoder};
 
 use crate::checkpoint::{self, Checkpoint};
-use crate::{Dataset, Probe, Recipe, Trainer};
+use crate::{Dataset, Head, Named, Probe, Recipe, Trainer, states};
 
 /// How many times a run logs its loss.
 const REPORTS: usize = 20;
+/// A layer is worth its hours only with a labelled token for this many of its weights.
+const WEIGHTS_PER_TOKEN: u64 = 100;
+/// A head with this macro-F1 leaves a layer little to gain.
+const GOOD_ENOUGH: f64 = 0.98;
 
 pub struct Run {
     pub base_model: String,
@@ -31,20 +35,49 @@ impl Run {
         self.validation.as_ref().map_or(0, |set| set.longest).max(self.train.longest)
     }
 
-    /// Trains into `out`, going on from its checkpoint if it has one. `load` gives the model and an
-    /// untrained probe; it is slow, so it comes after everything that can be refused.
+    /// The best head of these `sizes`. `load` gives the model, if the cache lacks any trace.
+    pub fn train_head(
+        &self,
+        out: &Path,
+        config: &Config,
+        (cache, sizes): (&StateCache, &[Size]),
+        load: impl FnOnce() -> Result<Box<dyn Decoder>>,
+    ) -> Result<Head> {
+        self.check(out)?;
+        let validation = self.validation.as_ref().filter(|set| set.counts.traces > 0);
+        states::fill(cache, [&self.train].into_iter().chain(validation), load)?;
+        Head::best(&self.train, validation, cache, sizes, config.geometry.norm_eps)
+    }
+
+    /// Whether the paper's layer might do better than `head`: there is something left to gain, and
+    /// enough to learn it from.
+    pub fn layer_may_beat(&self, head: &Head, config: &Config) -> bool {
+        let (geometry, counts) = (&config.geometry, self.train.counts);
+        let weights = geometry.hidden
+            * (geometry.qkv_width() + geometry.query_width() + 3 * geometry.intermediate);
+        (counts.tokens_before + counts.tokens_after) * WEIGHTS_PER_TOKEN >= weights as u64
+            && head.choice.validation.is_some_and(|figures| figures.macro_f1 < GOOD_ENOUGH)
+    }
+
+    pub fn write_head(&self, out: &Path, config: &Config, head: Head) -> Result<Card> {
+        let checkpoint = Checkpoint::open(out, &self.settings())?;
+        let (card, tensors) = self.head_card(config, head);
+        write(out, card, tensors, checkpoint)
+    }
+
+    /// Trains the paper's probe into `out`, going on from its checkpoint if it has one. A `rival` is
+    /// written in its place if that validates better. `load` gives the model and an untrained probe;
+    /// it is slow, so it comes after everything that can be refused.
     pub fn execute(
         &self,
         out: &Path,
         config: &Config,
+        rival: Option<Head>,
         load: impl FnOnce() -> Result<(Box<dyn Decoder>, Probe)>,
     ) -> Result<Card> {
+        self.check(out)?;
         let class_weights = self.train.class_weights()?;
-        let finished = out.join(Card::FILE_NAME).exists();
-        ensure!(!finished, "{} has a probe already: choose another --out", out.display());
-        let traces = format!("{} with digest {:x}", self.train.counts.traces, self.train.digest);
-        let settings = json!({"model": self.identity, "traces": traces, "recipe": self.recipe});
-        let mut checkpoint = Checkpoint::open(out, &settings)?;
+        let mut checkpoint = Checkpoint::open(out, &self.settings())?;
 
         let (mut decoder, probe) = load()?;
         let mut trainer = Trainer::new(&mut *decoder, config, probe, class_weights);
@@ -55,8 +88,49 @@ impl Run {
             diverged("validation", &checkpoint)
         );
 
-        let (input_layer, layer) = config.last_layer();
+        let wins =
+            |head: &Head| validation.is_some_and(|figures| head.choice.loss() < figures.loss);
+        let (card, tensors) = match (rival.filter(wins), &trainer.probe) {
+            (Some(head), _) => self.head_card(config, head),
+            (None, probe) => {
+                (Card { validation, ..self.card(config) }, probe.name("", &probe.weights())?)
+            }
+        };
+        write(out, card, tensors, checkpoint)
+    }
+
+    fn check(&self, out: &Path) -> Result<()> {
+        self.train.class_weights()?;
+        let finished = out.join(Card::FILE_NAME).exists();
+        ensure!(!finished, "{} has a probe already: choose another --out", out.display());
+        Ok(())
+    }
+
+    fn settings(&self) -> Value {
+        let traces = format!("{} with digest {:x}", self.train.counts.traces, self.train.digest);
+        json!({"model": self.identity, "traces": traces, "recipe": self.recipe})
+    }
+
+    fn head_card(
+        &self,
+        config: &Config,
+        Head { choice, candidates, tensors }: Head,
+    ) -> (Card, Named) {
         let card = Card {
+            input_layer: choice.input_layer,
+            size: choice.size,
+            layer: None,
+            recipe: json!({"penalty": choice.penalty, "candidates": candidates}),
+            validation: choice.validation,
+            ..self.card(config)
+        };
+        (card, tensors)
+    }
+
+    /// That of the paper's probe, before validation.
+    fn card(&self, config: &Config) -> Card {
+        let (input_layer, layer) = config.last_layer();
+        Card {
             version: Card::VERSION,
             base_model: self.base_model.clone(),
             hidden_size: config.geometry.hidden,
@@ -69,16 +143,10 @@ impl Run {
                 validation: self.validation.as_ref().map(|set| set.counts).unwrap_or_default(),
             },
             recipe: json!(self.recipe),
-            validation,
+            validation: None,
             levels: Default::default(),
             calibration: None,
-        };
-        let probe = &trainer.probe;
-        checkpoint::write(&out.join(Card::WEIGHTS), probe.name("", &probe.weights())?)?;
-        // The card comes last: a folder that has one is a finished probe.
-        store::write_whole(&out.join(Card::FILE_NAME), card.to_json()?.as_bytes())?;
-        checkpoint.remove()?;
-        Ok(card)
+        }
     }
 
     fn take_steps(&self, trainer: &mut Trainer, checkpoint: &mut Checkpoint) -> Result<()> {
@@ -121,6 +189,14 @@ impl Run {
         let examples = set.places().iter().map(|&place| set.read(place));
         trainer.validate(examples.inspect(|_| progress.advance())).map(Some)
     }
+}
+
+fn write(out: &Path, card: Card, tensors: Named, checkpoint: Checkpoint) -> Result<Card> {
+    checkpoint::write(&out.join(Card::WEIGHTS), tensors)?;
+    // The card comes last: a folder that has one is a finished probe.
+    store::write_whole(&out.join(Card::FILE_NAME), card.to_json()?.as_bytes())?;
+    checkpoint.remove()?;
+    Ok(card)
 }
 
 fn are_finite(tensors: &[Tensor]) -> Result<bool> {

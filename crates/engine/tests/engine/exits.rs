@@ -49,7 +49,7 @@ fn budget(tokens: usize) -> impl Fn(&mut Request) {
 }
 
 fn report(cause: ExitCause, position: usize, probe_position: Option<usize>) -> Option<ExitReport> {
-    Some(ExitReport { cause, position, probe_position })
+    Some(ExitReport { probe_position, ..ExitReport::plain(cause, position) })
 }
 
 const NEVER: usize = usize::MAX;

@@ -6,3 +6,4 @@ mod lifecycle;
 mod naive;
 mod speculation;
 mod toy;
+mod trials;

@@ -1,5 +1,6 @@
 //! Whatever the batching, paging, drafting and scheduling of the probe, every choice must equal
-//! what a plain loop gives that runs it alone, one token at a time, and scores every token.
+//! what a plain loop gives that runs it alone, one token at a time, scores every token, and runs
+//! each trial on a copy.
 
 use anyhow::Result;
 use rand::rngs::StdRng;
@@ -7,12 +8,13 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use terminator_engine::scripted::{Script, Scripted};
 use terminator_engine::*;
+use terminator_exit::{Rule, Signal};
 use terminator_step::{Draw, Limits, Token, mix};
 
 use crate::toy::*;
 
 /// Mostly counts round and round, so that drafts are often right. Every token of the context
-/// moves its logits and its score.
+/// moves its logits and its score. After a cue it mostly gives the same answer, more or less surely.
 struct Rambler;
 
 fn noise(context: &[Token]) -> impl Fn(u64) -> f32 {
@@ -23,6 +25,15 @@ fn noise(context: &[Token]) -> impl Fn(u64) -> f32 {
 impl Script for Rambler {
     fn logits(&self, context: &[Token]) -> Result<Vec<(Token, f32)>> {
         let (noise, last) = (noise(context), context[context.len() - 1]);
+        let planned = match context {
+            [.., cue] if *cue == CUE[1] => Some(Token::from(noise(102) < 0.2)),
+            [.., cue, _] if *cue == CUE[1] => Some(BRACE),
+            [.., BRACE] => Some(CLOSE),
+            _ => None,
+        };
+        if let Some(planned) = planned {
+            return Ok(vec![(planned, 0.0), (2, 1.0 - 7.0 * noise(103))]);
+        }
         let base = |token| match token {
             OPEN if !context.contains(&OPEN) => 5.0,
             END if last == CALL_END => 5.0,
@@ -49,6 +60,11 @@ struct Naive<'a> {
     context: Vec<Token>,
     scores: Vec<f32>,
     fired: Option<usize>,
+    /// Whether the window has fired since the last point.
+    is_armed: bool,
+    last_point: usize,
+    trials: usize,
+    passed: Option<usize>,
     reply: Reply,
 }
 
@@ -96,18 +112,61 @@ impl Naive<'_> {
         }
         if let (Kind::Thought, Some(spec)) = (kind, &self.request.thinking) {
             self.scores.push(Rambler.score(&self.context));
-            let window = self.scores.rchunks_exact(spec.window).next().unwrap_or(&[]);
-            let votes = window.iter().filter(|&&score| score > spec.threshold).count();
-            if 2 * votes > spec.window && spec.mode != ExitMode::Off {
+            let Rule { signal, threshold, window: size, .. } = spec.rule;
+            let window = self.scores.rchunks_exact(size).next().unwrap_or(&[]);
+            let votes = window.iter().filter(|&&score| score > threshold).count();
+            let watches = spec.mode != ExitMode::Off && signal != Signal::Trial;
+            if 2 * votes > size && watches {
                 self.fired.get_or_insert(self.scores.len());
+                self.is_armed = true;
             }
         }
     }
 
+    /// The tokens of a trial that runs here and passes, cue and all. `left` more tokens fit.
+    fn passing_trial(&mut self, spec: &Thinking, next: Token, left: usize) -> Option<Vec<Token>> {
+        let position = self.scores.len();
+        if self.context.last() != Some(&BREAK) || position < self.last_point + 24 {
+            return None;
+        }
+        self.last_point = position;
+        if !self.may_cut(next) || self.is_stop(next) || next == CLOSE || left <= CUE.len() + 32 {
+            return None;
+        }
+        let is_armed = std::mem::take(&mut self.is_armed);
+        let is_due = match spec.rule.signal {
+            Signal::Probe => false,
+            Signal::Trial => position >= 72 * self.trials,
+            Signal::Both => position >= 216 * self.trials && is_armed,
+        };
+        if !is_due || self.passed.is_some() || spec.mode == ExitMode::Off {
+            return None;
+        }
+        self.trials += 1;
+        let (mut tried, mut confidence) = (CUE.to_vec(), 1.0);
+        for _ in 0..3 {
+            let logits = Rambler.logits(&[&self.context[..], &tried].concat()).unwrap();
+            let best = logits.iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
+            confidence *= best.1.exp() / logits.iter().map(|it| it.1.exp()).sum::<f32>();
+            tried.push(best.0);
+        }
+        let passes = tried.ends_with(&[BRACE, CLOSE]) && confidence > spec.rule.confidence;
+        self.passed = passes.then_some(position);
+        (passes && spec.mode == ExitMode::On).then_some(tried)
+    }
+
+    fn force(&mut self, tokens: impl IntoIterator<Item = Token>, cause: ExitCause) {
+        for token in tokens {
+            self.push(if token == CLOSE { Kind::Marker } else { Kind::Forced }, token);
+        }
+        self.end_thought(cause);
+    }
+
     fn end_thought(&mut self, cause: ExitCause) {
         if self.phase == Some(Phase::Inside) {
-            let position = self.scores.len();
-            self.reply.exit = Some(ExitReport { cause, position, probe_position: self.fired });
+            let (plain, probe_position) = (ExitReport::plain(cause, self.scores.len()), self.fired);
+            self.reply.exit =
+                Some(ExitReport { probe_position, trial_position: self.passed, ..plain });
         }
         self.phase = self.phase.and(Some(Phase::After));
     }
@@ -128,16 +187,19 @@ impl Naive<'_> {
         while self.reply.tokens.len() < most {
             let (next, left) = (self.sample(), most - self.reply.tokens.len());
             if let (Some(Phase::Inside), Some(spec)) = (self.phase, spec) {
-                let by_probe = spec.mode == ExitMode::On && self.fired.is_some();
+                let by_probe = spec.mode == ExitMode::On
+                    && spec.rule.signal == Signal::Probe
+                    && self.fired.is_some();
                 let by_budget = spec.budget.is_some_and(|budget| self.scores.len() >= budget)
                     || spec.answer_room.is_some_and(|room| left <= room + spec.message.len() + 1);
                 due = due.or(by_probe.then_some(ExitCause::Probe));
                 due = due.or(by_budget.then_some(ExitCause::Budget));
                 if let Some(cause) = due.filter(|_| self.may_cut(next)) {
-                    for &token in spec.message.iter().chain(&[CLOSE]).take(left) {
-                        self.push(if token == CLOSE { Kind::Marker } else { Kind::Forced }, token);
-                    }
-                    self.end_thought(cause);
+                    self.force(spec.message.iter().copied().chain([CLOSE]).take(left), cause);
+                    continue;
+                }
+                if let Some(tried) = self.passing_trial(spec, next, left) {
+                    self.force(tried, ExitCause::Trial);
                     continue;
                 }
             }
@@ -206,8 +268,11 @@ fn random_request(rng: &mut StdRng) -> (Request, Option<NoStutter>) {
     request.thinking = rng.random_bool(0.9).then(|| Thinking {
         start: pick(rng, &[Phase::Before, Phase::Inside, Phase::Inside, Phase::After]),
         mode: pick(rng, &[ExitMode::On, ExitMode::On, ExitMode::Observe, ExitMode::Off]),
-        threshold: pick(rng, &[0.3, 0.55, 0.7]),
-        window: pick(rng, &[1, 3, 10, 10, 25]),
+        rule: Rule {
+            threshold: pick(rng, &[0.3, 0.55, 0.7]),
+            window: pick(rng, &[1, 3, 10, 10, 25]),
+            ..Rule::default()
+        },
         return_scores: rng.random(),
         budget: rng.random_bool(0.3).then(|| rng.random_range(0..40)),
         answer_room: rng.random_bool(0.2).then_some(10),
@@ -219,13 +284,75 @@ fn random_request(rng: &mut StdRng) -> (Request, Option<NoStutter>) {
     (request, grammar)
 }
 
+/// Makes the thought long enough for trials, which must pass `confidence`.
+fn add_trials(request: &mut Request, rng: &mut StdRng, confidence: f32) {
+    request.stopping.max_tokens = Some(rng.random_range(50..260));
+    request.sampling.logit_bias = vec![(CLOSE, -1.0), (END, -1.0)];
+    if let Some(thinking) = &mut request.thinking {
+        thinking.budget = thinking.budget.map(|budget| 5 * budget);
+        thinking.rule.signal = pick(rng, &[Signal::Trial, Signal::Both]);
+        thinking.rule.confidence = confidence;
+    }
+}
+
+fn exits(stats: &Stats, cause: ExitCause) -> u64 {
+    stats.exits(cause).get()
+}
+
 #[test]
 fn every_choice_equals_the_naive_loop() {
-    let mut seen = [0; 7];
-    for case in 0..150 {
+    compare(
+        150,
+        |_, _| (),
+        |_, _| (),
+        |stats| {
+            let causes = [ExitCause::Probe, ExitCause::Budget, ExitCause::Model, ExitCause::Length];
+            let others = [&stats.preemptions, &stats.accepted_tokens, &stats.non_finite_scores];
+            [&causes.map(|cause| exits(stats, cause))[..], &others.map(Counter::get)].concat()
+        },
+    );
+}
+
+#[test]
+fn trials_pass_where_the_naive_loop_says() {
+    compare(
+        60,
+        |limits, _| (limits.context, limits.pages) = (300, 200),
+        |request, rng| {
+            let confidence = pick(rng, &[0.5, 0.8, 0.95]);
+            add_trials(request, rng, confidence);
+        },
+        |stats| {
+            let passed = exits(stats, ExitCause::Trial);
+            vec![passed, stats.trials.get() - passed, stats.accepted_tokens.get()]
+        },
+    );
+}
+
+#[test]
+fn trials_that_fail_or_lack_pages_leave_no_mark() {
+    compare(
+        100,
+        |limits, rng| (limits.context, limits.pages) = (300, rng.random_range(7..16)),
+        |request, rng| add_trials(request, rng, 1.0),
+        |stats| [&stats.trials, &stats.skipped_trials, &stats.preemptions].map(Counter::get).into(),
+    );
+}
+
+/// Runs random cases, as `fit_limits` and `fit_request` change them. Each of the `counters` must
+/// show that they reached what it counts.
+fn compare(
+    cases: u64,
+    fit_limits: fn(&mut Limits, &mut StdRng),
+    fit_request: fn(&mut Request, &mut StdRng),
+    counters: fn(&Stats) -> Vec<u64>,
+) {
+    let mut seen = counters(&Stats::default());
+    for case in 0..cases {
         let rng = &mut StdRng::seed_from_u64(case);
         let mut executor = Scripted::new(VOCABULARY, Rambler);
         executor.limits = random_limits(rng);
+        fit_limits(&mut executor.limits, rng);
         let config = Config {
             prefix_caching: rng.random_bool(0.8),
             idle_cache_tokens: pick(rng, &[16, usize::MAX]),
@@ -233,7 +360,9 @@ fn every_choice_equals_the_naive_loop() {
             ..Config::default()
         };
         let engine = Engine::start(Box::new(executor), config);
-        let requests: Vec<_> = (0..rng.random_range(1..6)).map(|_| random_request(rng)).collect();
+        let mut requests: Vec<_> =
+            (0..rng.random_range(1..6)).map(|_| random_request(rng)).collect();
+        requests.iter_mut().for_each(|(request, _)| fit_request(request, rng));
         let naive = |(request, grammar): &(Request, Option<NoStutter>), choice: u64| {
             let naive = Naive {
                 request,
@@ -243,6 +372,10 @@ fn every_choice_equals_the_naive_loop() {
                 context: request.prompt.clone(),
                 scores: Vec::new(),
                 fired: None,
+                is_armed: false,
+                last_point: 0,
+                trials: 0,
+                passed: None,
                 reply: Reply::default(),
             };
             naive.run(engine.limits().context)
@@ -262,10 +395,7 @@ fn every_choice_equals_the_naive_loop() {
         let stats = engine.stats();
         crate::lifecycle::wait_until(|| stats.open.get() == 0);
         assert_eq!((stats.pages_in_use.get(), stats.running.get()), (0, 0), "case {case}");
-        let exits = [ExitCause::Probe, ExitCause::Budget, ExitCause::Model, ExitCause::Length];
-        let others = [&stats.preemptions, &stats.accepted_tokens, &stats.non_finite_scores];
-        let counters = exits.map(|cause| stats.exits(cause)).into_iter().chain(others);
-        seen.iter_mut().zip(counters).for_each(|(total, counter)| *total += counter.get());
+        seen.iter_mut().zip(counters(stats)).for_each(|(total, count)| *total += count);
     }
     assert!(seen.iter().all(|&total| total >= 20), "the cases have grown too tame: {seen:?}");
 }

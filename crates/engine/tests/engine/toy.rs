@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use terminator_engine::scripted::{Script, Scripted};
 use terminator_engine::*;
+use terminator_exit::Trial;
 use terminator_step::Token;
 
 /// Tokens below this are plain words.
@@ -17,7 +18,12 @@ pub const END: Token = 10;
 pub const CALL: Token = 11;
 pub const CALL_END: Token = 12;
 pub const MESSAGE: [Token; 2] = [13, 14];
-pub const VOCABULARY: usize = 15;
+/// The cue ends by opening a box, which `BRACE` closes.
+pub const CUE: [Token; 2] = [15, 16];
+pub const BRACE: Token = 17;
+pub const VOCABULARY: usize = 18;
+/// The word that ends a paragraph.
+pub const BREAK: Token = 3;
 
 struct Letters;
 
@@ -26,6 +32,9 @@ impl Spelling for Letters {
         match token {
             LEAD => &[0xc3],
             TRAIL => &[0xa9],
+            BREAK => b"\n\n",
+            BRACE => b"}",
+            _ if token == CUE[1] => b"{",
             _ => b"a",
         }
     }
@@ -53,18 +62,11 @@ impl CallReader for Calls {
 
 pub fn thinking() -> Thinking {
     Thinking {
-        open: OPEN,
-        close: CLOSE,
-        start: Phase::Before,
         mode: ExitMode::On,
-        threshold: 0.7,
-        window: 10,
-        return_scores: false,
-        budget: None,
-        answer_room: None,
         message: MESSAGE.to_vec(),
+        cue: CUE.to_vec(),
         call: Some(Arc::new(Calls(CallState::Outside))),
-        spelling: Arc::new(Letters),
+        ..Thinking::new(OPEN, CLOSE, Arc::new(Letters))
     }
 }
 
@@ -125,6 +127,8 @@ pub struct Reply {
     pub tokens: Vec<(Kind, Token)>,
     /// As bits, so that NaN equals itself.
     pub scores: Vec<u32>,
+    pub trials: Vec<Trial>,
+    /// Without its `trial_tokens`, which depend on the batch.
     pub exit: Option<ExitReport>,
     pub end: Option<Result<FinishReason, Failure>>,
 }
@@ -143,7 +147,10 @@ impl Reply {
                         reply.exit.is_none() && reply.scores.len() <= reply.count(Kind::Thought)
                     );
                 }
-                Event::ThoughtEnded(report) => assert_eq!(reply.exit.replace(report), None),
+                Event::Trial(trial) => reply.trials.push(trial),
+                Event::ThoughtEnded(report) => {
+                    assert_eq!(reply.exit.replace(ExitReport { trial_tokens: 0, ..report }), None)
+                }
                 Event::Failed(failure) => reply.end = Some(Err(failure)),
                 Event::Finished(reason) => {
                     assert_eq!(starts, 1);

@@ -1,21 +1,25 @@
-//! From what each threshold did on held-out problems to the safe one to serve with.
+//! From what each level of one signal did on held-out problems to the safe one to serve with.
 //!
-//! Thresholds are tested from the highest down, and the first that fails ends the search. An unsafe
-//! threshold is then chosen only if the first unsafe one passed its own test, so the confidence
-//! needs no correction, even where a lower threshold happens to change fewer answers.
+//! Levels are tested from the highest down, and the first that fails ends the search. An unsafe
+//! level is then chosen only if the first unsafe one passed its own test, so the confidence
+//! needs no correction, even where a lower level happens to change fewer answers.
 
 use std::fmt;
 
 use clap::Args;
 use serde::Serialize;
+use terminator_exit::{Rule, Signal};
 
+use crate::method::Method;
 use crate::statistics::binomial_upper_bound;
 
-/// A higher threshold is chosen while it saves at most this much less of the thinking than the best.
+/// A higher level is chosen while it saves at most this much less of the thinking than the best.
 /// The proof covers only problems like those given, and the margin is cheap cover for harder ones.
 const SAVING_FORGONE: f64 = 0.01;
 
-/// What a threshold must be shown to do.
+const ADVICE: &str = "Give more problems, or raise --max-answer-change.";
+
+/// What a rule must be shown to do.
 #[derive(Args, Clone, Copy, Debug, PartialEq, Serialize)]
 #[command(next_help_heading = "Calibration")]
 pub struct Target {
@@ -33,6 +37,30 @@ impl Target {
     pub fn problems_needed(&self) -> usize {
         ((-self.confidence).ln_1p() / (-self.max_answer_change).ln_1p()).ceil() as usize
     }
+
+    /// The most answers that may change among so many problems.
+    pub(super) fn most_changed(&self, problems: usize) -> usize {
+        (1..problems)
+            .take_while(|&changed| self.bound(changed, problems) <= self.max_answer_change)
+            .count()
+    }
+
+    /// What to tell a user whose problems are too few, if they are.
+    pub fn shortage(&self, problems: usize) -> Option<String> {
+        (problems < self.problems_needed()).then(|| {
+            format!(
+                "Too little data to calibrate: it takes {} held-out problems to show at {}% \
+                 confidence that at most {}% of answers change, and there are {problems}. {ADVICE}",
+                self.problems_needed(),
+                percent(self.confidence),
+                percent(self.max_answer_change),
+            )
+        })
+    }
+
+    fn bound(&self, changed: usize, problems: usize) -> f64 {
+        binomial_upper_bound(changed as f64, problems as f64, self.confidence)
+    }
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
@@ -40,10 +68,11 @@ fn share(text: &str) -> Result<f64, &'static str> {
     share.ok_or("it must be above 0 and below 1, such as 0.05 for 5%")
 }
 
-/// What one threshold did on the problems.
+/// What one rule did on the problems.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Candidate {
-    pub threshold: f32,
+    #[serde(flatten)]
+    pub rule: Rule,
     /// Thoughts that it cut.
     pub exits: usize,
     /// Answers that differ from those of the whole thought.
@@ -57,61 +86,57 @@ pub struct Candidate {
 pub enum Verdict {
     Safe(Candidate),
     TooFewProblems,
-    NoSafeThreshold,
+    NoSafeLevel,
 }
 
-/// Its `Display` is a few sentences for the user.
+/// Of one signal. Its `Display` is a sentence or two for the user.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Calibration {
-    pub target: Target,
-    /// Those that count, with one trace each.
-    pub problems: usize,
-    /// Those left out, whose whole thought gave no final answer to compare with.
-    pub unanswered: usize,
-    /// From the highest threshold down.
+    #[serde(skip)]
+    target: Target,
+    #[serde(skip)]
+    problems: usize,
+    pub signal: Signal,
+    /// From the highest level down.
     pub candidates: Vec<Candidate>,
     pub verdict: Verdict,
+}
+
+impl Candidate {
+    pub fn name(&self) -> String {
+        Method::from(self.rule).to_string()
+    }
 }
 
 impl Calibration {
     pub fn new(
         target: Target,
         problems: usize,
-        unanswered: usize,
+        signal: Signal,
         candidates: Vec<Candidate>,
     ) -> Self {
         let verdict = Verdict::TooFewProblems;
-        let mut this = Self { target, problems, unanswered, candidates, verdict };
+        let mut this = Self { target, problems, signal, candidates, verdict };
         if problems >= target.problems_needed() {
             let passes = |it: &&Candidate| this.upper_bound(it) <= target.max_answer_change;
-            // One that never cuts is safe, but proves nothing about the probe.
+            // One that never cuts is safe, but proves nothing about the signal.
             let mut safe = this.candidates.iter().take_while(passes).filter(|it| it.exits > 0);
             let best = safe.clone().map(|it| it.saved).fold(0.0, f64::max);
             let chosen = safe.find(|it| it.saved >= best - SAVING_FORGONE).copied();
-            this.verdict = chosen.map_or(Verdict::NoSafeThreshold, Verdict::Safe);
+            this.verdict = chosen.map_or(Verdict::NoSafeLevel, Verdict::Safe);
         }
         this
     }
 
     /// `None` if nothing was proven.
-    pub fn threshold(&self) -> Option<f32> {
+    pub fn chosen(&self) -> Option<Candidate> {
         let Verdict::Safe(candidate) = self.verdict else { return None };
-        Some(candidate.threshold)
+        Some(candidate)
     }
 
     /// The most that the true share of changed answers can be, at the target's confidence.
     pub fn upper_bound(&self, candidate: &Candidate) -> f64 {
-        binomial_upper_bound(candidate.changed as f64, self.problems as f64, self.target.confidence)
-    }
-
-    /// A line for each threshold.
-    pub fn table(&self) -> String {
-        let line = |it: &Candidate| {
-            let (bound, saved) = (100.0 * self.upper_bound(it), 100.0 * it.saved);
-            format!("\n{:9}{:7}{:17}{bound:11.2}{saved:18.1}", it.threshold, it.exits, it.changed)
-        };
-        let lines: String = self.candidates.iter().map(line).collect();
-        format!("Threshold  Exits  Answers changed  At most %  Thinking saved %{lines}")
+        self.target.bound(candidate.changed, self.problems)
     }
 
     fn evidence(&self, candidate: &Candidate) -> String {
@@ -128,35 +153,23 @@ impl Calibration {
 
 impl fmt::Display for Calibration {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let limit = percent(self.target.max_answer_change);
-        let advice = "Give more problems, or raise --max-answer-change.";
+        let (signal, limit) = (self.signal, percent(self.target.max_answer_change));
         match (self.verdict, self.candidates.iter().find(|it| it.exits > 0)) {
             (Verdict::Safe(chosen), _) => {
-                write!(f, "Threshold {} {}.", chosen.threshold, self.evidence(&chosen))
+                write!(f, "{} {}.", chosen.name(), self.evidence(&chosen))
             }
-            (Verdict::TooFewProblems, _) => write!(
+            (Verdict::TooFewProblems, _) => {
+                f.write_str(&self.target.shortage(self.problems).unwrap_or_default())
+            }
+            (Verdict::NoSafeLevel, Some(first)) => write!(
                 f,
-                "Too little data to calibrate: it takes {} held-out problems to show at {}% \
-                 confidence that at most {limit}% of answers change, and there are {}. {advice}",
-                self.target.problems_needed(),
-                percent(self.target.confidence),
-                self.problems
-            ),
-            (Verdict::NoSafeThreshold, Some(first)) => write!(
-                f,
-                "No threshold is shown to change at most {limit}% of answers: the highest that \
-                 ended a thought, {}, {}. {advice}",
-                first.threshold,
+                "No level of `{signal}` is shown to change at most {limit}% of answers: the highest \
+                 that ended a thought, {}, {}. {ADVICE}",
+                first.name(),
                 self.evidence(first)
             ),
-            (Verdict::NoSafeThreshold, None) => {
-                write!(f, "No threshold was chosen: at none of them did the probe end a thought.")
-            }
-        }?;
-        if self.unanswered > 0 {
-            write!(f, " Problems left out for want of a final answer: {}.", self.unanswered)?;
+            (Verdict::NoSafeLevel, None) => write!(f, "`{signal}` ended no thought at any level."),
         }
-        Ok(())
     }
 }
 
@@ -173,15 +186,21 @@ mod tests {
     const TARGET: Target = Target { max_answer_change: 0.02, confidence: 0.95 };
     const THRESHOLDS: [f32; 4] = [0.9, 0.7, 0.5, 0.3];
 
+    impl Calibration {
+        fn threshold(&self) -> Option<f32> {
+            self.chosen().map(|it| it.rule.threshold)
+        }
+    }
+
     fn calibrate(problems: usize, exits: usize, changed: [usize; 4]) -> Calibration {
         let candidate = |(threshold, changed)| Candidate {
-            threshold,
+            rule: Rule { threshold, ..Rule::default() },
             exits,
             changed,
             saved: f64::from(1.0 - threshold),
         };
         let candidates = THRESHOLDS.into_iter().zip(changed).map(candidate);
-        Calibration::new(TARGET, problems, 0, candidates.collect())
+        Calibration::new(TARGET, problems, Signal::Probe, candidates.collect())
     }
 
     /// SciPy bounds 4 of 500 by 1.82%, and 5 of 500 by 2.09%.
@@ -189,8 +208,9 @@ mod tests {
     fn the_search_ends_at_the_first_threshold_that_fails() {
         assert_eq!(calibrate(500, 400, [0, 1, 4, 5]).threshold(), Some(0.5));
         assert_eq!(calibrate(500, 400, [0, 5, 0, 0]).threshold(), Some(0.9));
+        assert_eq!([148, 500].map(|problems| TARGET.most_changed(problems)), [0, 4]);
         let none = calibrate(500, 400, [5, 0, 0, 0]);
-        assert_eq!(none.verdict, Verdict::NoSafeThreshold);
+        assert_eq!(none.verdict, Verdict::NoSafeLevel);
         assert!(none.to_string().contains("changed 5 of 500 answers (at most 2.09%"), "{none}");
     }
 
@@ -215,13 +235,16 @@ mod tests {
             for (candidate, saved) in candidates.iter_mut().zip(savings) {
                 (candidate.saved, candidate.exits) = (saved, (500.0 * saved) as usize);
             }
-            assert_eq!(Calibration::new(TARGET, 500, 0, candidates).threshold(), Some(threshold));
+            assert_eq!(
+                Calibration::new(TARGET, 500, Signal::Probe, candidates).threshold(),
+                Some(threshold)
+            );
         }
     }
 
     #[test]
     fn a_probe_that_never_cuts_gets_no_threshold() {
-        assert_eq!(calibrate(500, 0, [0; 4]).verdict, Verdict::NoSafeThreshold);
+        assert_eq!(calibrate(500, 0, [0; 4]).verdict, Verdict::NoSafeLevel);
     }
 
     /// The worst case: independent thresholds, each barely unsafe. Taking the lowest that passes,

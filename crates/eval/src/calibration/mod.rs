@@ -1,35 +1,47 @@
-//! Chooses a probe's threshold from what its exits do to answers on held-out problems.
+//! Chooses each signal's level from what its exits do to answers on held-out problems.
 
 mod choice;
+mod grid;
+mod signals;
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use terminator_lab::{Problem, Progress, Refused, Run, RunOptions, Shard, digest, grade};
+use terminator_exit::Rule;
+use terminator_lab::{Problem, Progress, Refused, Run, Shard, digest, grade};
 
+use crate::Study;
 use crate::method::Method;
-use crate::records::Records;
 use crate::replay::Replay;
-
-use crate::{Study, THRESHOLDS};
 pub use choice::{Calibration, Candidate, Target, Verdict};
+pub use grid::Grid;
+pub use signals::Calibrations;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Record {
     sample_idx: u64,
     thinking_tokens: usize,
-    /// One for each threshold, or none if the whole thought gave no final answer.
-    exits: Vec<Exit>,
+    /// For each ladder, what its first rules did. Empty if the whole thought gave no final answer.
+    ladders: Vec<Vec<Exit>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Exit {
     exited: bool,
     thinking_tokens: usize,
     changed: bool,
+}
+
+/// The records so far, by problem.
+struct Evidence {
+    records: HashMap<u64, Record>,
+    ladders: Vec<Vec<Rule>>,
+    /// A rule that has changed more answers than this cannot pass, whatever the other problems show.
+    most_changed: usize,
 }
 
 /// The probe must not have been trained on the `problems`. The work is kept in `folder` and resumes
@@ -39,59 +51,118 @@ struct Exit {
 pub fn calibrate(
     study: &Study,
     problems: &[Problem],
-    target: Target,
+    (target, grid): (Target, &Grid),
     folder: &Path,
     shard: Shard,
-) -> Result<Option<Calibration>> {
-    let stage = json!({ "thresholds": THRESHOLDS });
-    let mut records = study.records(folder, "calibration", shard, problems, stage)?;
-    let read = |records: &Records<Record>| -> Result<HashMap<u64, Record>> {
-        records.read()?.map(|record| record.map(|it| (it.sample_idx, it))).collect()
-    };
-    let done = read(&records)?;
+) -> Result<Option<Calibrations>> {
+    let ladders = grid.ladders(study.reasoner.engine().limits().has_probe, study.window);
+    let methods: Vec<Method> = ladders.concat().into_iter().map(Method::from).collect();
+    let mut records =
+        study.records::<Record>(folder, "calibration", shard, problems, json!(methods))?;
     let mut seen = HashSet::new();
     let distinct = problems.iter().filter(|it| seen.insert(digest(it.problem.split_whitespace())));
-    let own: Vec<_> = distinct.filter(|problem| shard.holds(problem.sample_idx)).collect();
-    let progress = Progress::new("calibrate", done.len(), own.len());
-    let left = own.into_iter().filter(|problem| !done.contains_key(&problem.sample_idx));
-    records.add(progress, left, study.reasoner.width(), async |it| measure(study, it).await)?;
-    if shard != Shard::WHOLE {
-        return Ok(None);
-    }
+    let mut own: Vec<_> = distinct.collect();
+    let most_changed = target.most_changed(own.len());
+    own.retain(|problem| shard.holds(problem.sample_idx));
 
-    let (answered, unanswered): (Vec<_>, Vec<_>) =
-        read(&records)?.into_values().partition(|record| !record.exits.is_empty());
-    let whole: usize = answered.iter().map(|record| record.thinking_tokens).sum();
-    let candidate = |(index, &threshold): (usize, &f32)| {
-        let exits = || answered.iter().map(move |record| &record.exits[index]);
-        let kept: usize = exits().map(|exit| exit.thinking_tokens).sum();
-        Candidate {
-            threshold,
-            exits: exits().filter(|exit| exit.exited).count(),
-            changed: exits().filter(|exit| exit.changed).count(),
-            saved: (whole - kept) as f64 / whole.max(1) as f64,
-        }
-    };
-    let candidates = THRESHOLDS.iter().enumerate().map(candidate).collect();
-    Ok(Some(Calibration::new(target, answered.len(), unanswered.len(), candidates)))
+    let mut evidence = Evidence { records: HashMap::new(), ladders, most_changed };
+    records.read()?.try_for_each(|record| record.map(|record| evidence.add(record)))?;
+    let (total, open) = (own.len(), evidence.open_rungs());
+    own.retain(|problem| !evidence.covers(problem, &open));
+    let progress = Progress::new("calibrate", total - own.len(), total);
+    let evidence = RefCell::new(evidence);
+    records.add(progress, own, study.reasoner.width(), async |problem| {
+        let record = measure(study, problem, &evidence).await?;
+        evidence.borrow_mut().add(record.clone());
+        Ok(record)
+    })?;
+    Ok((shard == Shard::WHOLE).then(|| evidence.into_inner().judge(target)))
 }
 
-async fn measure(study: &Study<'_>, problem: &Problem) -> Result<Record> {
-    let options = RunOptions { scores: true, ..study.options(problem, 0) };
+async fn measure(
+    study: &Study<'_>,
+    problem: &Problem,
+    evidence: &RefCell<Evidence>,
+) -> Result<Record> {
+    let ladders = evidence.borrow().ladders.clone();
     let run = match study.prompt(problem, true) {
         Err(error) if error.is::<Refused>() => Run::default(),
-        prompt => study.reasoner.run(prompt?, &options).await?,
+        prompt => {
+            study.reasoner.run(prompt?, &study.recording(problem, 0, &ladders.concat())).await?
+        }
     };
     let reply = study.reasoner.decode(run.answer())?;
-    let mut exits = Vec::new();
+    let mut record = Record {
+        sample_idx: problem.sample_idx,
+        thinking_tokens: run.thought.len(),
+        ladders: Vec::new(),
+    };
     if run.finished && grade::final_answer(&reply).is_some() {
-        let methods = THRESHOLDS.map(|threshold| Method::Probe { threshold });
-        let outcomes = Replay::new(study, problem, 0, &run).apply_all(&methods).await?;
-        exits.extend(outcomes.into_iter().map(|outcome| Exit {
-            exited: outcome.exited,
-            thinking_tokens: outcome.thinking_tokens,
-            changed: !grade::agree(&outcome.reply, &reply),
-        }));
+        let (mut replay, open) =
+            (Replay::new(study, problem, 0, &run), evidence.borrow().open_rungs());
+        for (ladder, open) in ladders.iter().zip(open) {
+            let methods: Vec<_> = ladder[..open].iter().map(|&rule| rule.into()).collect();
+            let exits = replay.apply_all(&methods).await?.into_iter().map(|outcome| Exit {
+                exited: outcome.exited,
+                thinking_tokens: outcome.thinking_tokens,
+                changed: !grade::agree(&outcome.reply, &reply),
+            });
+            record.ladders.push(exits.collect());
+        }
     }
-    Ok(Record { sample_idx: problem.sample_idx, thinking_tokens: run.thought.len(), exits })
+    Ok(record)
+}
+
+impl Evidence {
+    /// A problem is measured again only to reach further down its ladders.
+    fn add(&mut self, record: Record) {
+        let rungs = |record: &Record| record.ladders.iter().map(Vec::len).sum::<usize>();
+        if self.records.get(&record.sample_idx).is_none_or(|known| rungs(known) <= rungs(&record)) {
+            self.records.insert(record.sample_idx, record);
+        }
+    }
+
+    /// How many rules of each ladder still matter: those down to the first that has already failed.
+    /// Any below it would only cost answers.
+    fn open_rungs(&self) -> Vec<usize> {
+        let open = |(ladder, rules): (usize, &Vec<Rule>)| {
+            let has_failed = |&rung: &usize| {
+                self.exits(ladder, rung).filter(|exit| exit.changed).count() > self.most_changed
+            };
+            (0..rules.len()).find(has_failed).map_or(rules.len(), |failed| failed + 1)
+        };
+        self.ladders.iter().enumerate().map(open).collect()
+    }
+
+    fn covers(&self, problem: &Problem, open: &[usize]) -> bool {
+        let record = self.records.get(&problem.sample_idx);
+        record
+            .is_some_and(|it| it.ladders.iter().zip(open).all(|(exits, &open)| exits.len() >= open))
+    }
+
+    fn exits(&self, ladder: usize, rung: usize) -> impl Iterator<Item = &Exit> {
+        self.records.values().filter_map(move |record| record.ladders.get(ladder)?.get(rung))
+    }
+
+    fn judge(&self, target: Target) -> Calibrations {
+        let answered = || self.records.values().filter(|record| !record.ladders.is_empty());
+        let (problems, whole) =
+            (answered().count(), answered().map(|it| it.thinking_tokens).sum::<usize>());
+        let calibration = |(ladder, open): (usize, usize)| {
+            let candidate = |rung| {
+                let kept: usize = self.exits(ladder, rung).map(|exit| exit.thinking_tokens).sum();
+                Candidate {
+                    rule: self.ladders[ladder][rung],
+                    exits: self.exits(ladder, rung).filter(|exit| exit.exited).count(),
+                    changed: self.exits(ladder, rung).filter(|exit| exit.changed).count(),
+                    saved: (whole - kept) as f64 / whole.max(1) as f64,
+                }
+            };
+            let is_whole = |&rung: &usize| self.exits(ladder, rung).count() == problems;
+            let candidates = (0..open).take_while(is_whole).map(candidate).collect();
+            Calibration::new(target, problems, self.ladders[ladder][0].signal, candidates)
+        };
+        let signals = self.open_rungs().into_iter().enumerate().map(calibration).collect();
+        Calibrations { target, problems, unanswered: self.records.len() - problems, signals }
+    }
 }

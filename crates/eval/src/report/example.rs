@@ -7,7 +7,7 @@ use terminator_text::Tokenizer;
 use super::figures;
 use super::plot::Figure;
 use crate::Evaluation;
-use crate::trial::Trial;
+use crate::attempt::Attempt;
 
 /// The stylesheet has this many shades for a score.
 const SHADES: u16 = 5;
@@ -32,16 +32,17 @@ enum Piece {
 
 impl Example {
     /// The exit that saved the median share, and the first that changed an answer.
-    /// `stored` is the `trials` again, with their traces.
+    /// `stored` is the `attempts` again, with their traces.
     pub fn choose(
         evaluation: &Evaluation,
-        trials: &[&Trial],
-        stored: impl Iterator<Item = Result<Trial>>,
+        attempts: &[&Attempt],
+        stored: impl Iterator<Item = Result<Attempt>>,
     ) -> Result<Vec<Self>> {
-        let probe = evaluation.probe();
-        let mut thinking: Vec<_> = trials.iter().filter(|trial| trial.length() > 0).collect();
-        let changed = thinking.iter().copied().find(|trial| trial.of(probe).changed == Some(true));
-        thinking.sort_by_key(|it| 1000 * it.of(probe).outcome.thinking_tokens / it.length());
+        let served = evaluation.served();
+        let mut thinking: Vec<_> = attempts.iter().filter(|attempt| attempt.length() > 0).collect();
+        let changed =
+            thinking.iter().copied().find(|attempt| attempt.of(served).changed == Some(true));
+        thinking.sort_by_key(|it| 1000 * it.of(served).outcome.thinking_tokens / it.length());
         let median = thinking.get(thinking.len() / 2).copied();
         let wanted = [
             ("The trace of median compression", median),
@@ -49,22 +50,23 @@ impl Example {
         ];
 
         let mut examples = [None, None];
-        for trial in stored {
-            let trial = trial?;
+        for attempt in stored {
+            let attempt = attempt?;
             for (example, (title, wanted)) in examples.iter_mut().zip(wanted) {
-                if wanted.is_some_and(|wanted| wanted.key() == trial.key()) {
-                    *example = Some(Self::new(title, evaluation, &trial)?);
+                if wanted.is_some_and(|wanted| wanted.key() == attempt.key()) {
+                    *example = Some(Self::new(title, evaluation, &attempt)?);
                 }
             }
         }
         Ok(examples.into_iter().flatten().collect())
     }
 
-    fn new(title: &'static str, evaluation: &Evaluation, trial: &Trial) -> Result<Self> {
-        let trace = trial.trace.as_ref().context("a stored trial has no trace")?;
-        let (problem, cut) = (evaluation.problem(trial.sample_idx), trial.of(evaluation.probe()));
+    fn new(title: &'static str, evaluation: &Evaluation, attempt: &Attempt) -> Result<Self> {
+        let trace = attempt.trace.as_ref().context("a stored attempt has no trace")?;
+        let (problem, cut) =
+            (evaluation.problem(attempt.sample_idx), attempt.of(evaluation.served()));
         let exit = cut.outcome.exited.then_some(cut.outcome.thinking_tokens);
-        let settled = trial.settled.as_ref().map(|settled| settled.position);
+        let settled = attempt.settled.as_ref().map(|settled| settled.position);
         let tokenizer: &Tokenizer = evaluation.study.reasoner.text().tokenizer();
         let run = trace.run();
         let tokens = run.thought().iter().map(|&token| tokenizer.bytes(token));
@@ -72,11 +74,12 @@ impl Example {
             title,
             problem: problem.problem.clone(),
             gold: problem.answer.clone(),
-            uncut_answer: trial.outcomes[0].answer.clone(),
+            uncut_answer: attempt.outcomes[0].answer.clone(),
             exit_answer: cut.answer.clone(),
-            figure: figures::scores(&trace.scores, evaluation.threshold, settled, exit),
+            figure: figures::scores(&trace.scores, evaluation.rule.threshold, settled, exit)
+                .filter(|_| !trace.scores.is_empty()),
             text: pieces(
-                tokens.zip(trace.scores.iter().copied()),
+                tokens.zip(trace.scores.iter().copied().chain(std::iter::repeat(0))),
                 [("settled", settled), ("exit", exit)],
             ),
         })

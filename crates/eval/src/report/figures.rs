@@ -55,12 +55,16 @@ pub fn frontier(summary: &Summary) -> Option<Figure> {
     let one = |method| points(&|other| other == method);
     let probes = points(&|method| matches!(method, Method::Probe { .. }));
     let budgets = points(&|method| matches!(method, Method::Budget { .. }));
-    let served = one(Method::Probe { threshold: summary.threshold });
+    let served = one(summary.served);
+    let trial = points(&|method| matches!(method, Method::Trial { .. }));
+    let both = points(&|method| matches!(method, Method::Both { .. }));
     let plot = Plot::new("Mean total tokens: thought, answer and probing", quality.title);
     (Plot { height: 420.0, ..plot })
         .with("Fixed budget of equal mean thinking", (Colour::Orange, Mark::Curve), budgets)
         .with("Probe, over thresholds", (Colour::Blue, Mark::Curve), probes)
-        .with("Probe as served", (Colour::Blue, Mark::Ring), served)
+        .with("Trial", (Colour::Blue, Mark::Triangle), trial)
+        .with("Probe and trial", (Colour::Blue, Mark::Diamond), both)
+        .with("As served", (Colour::Blue, Mark::Ring), served)
         .with("No exit", (Colour::Ink, Mark::Square), one(Method::NoExit))
         .with("No thinking", (Colour::Grey, Mark::Square), one(Method::NoThinking))
         .with("DEER", (Colour::Pink, Mark::Triangle), one(Method::Deer))
@@ -76,6 +80,7 @@ pub fn truncation(summary: &Summary) -> Option<Figure> {
         let Method::Truncation { percent } = row.method else { return None };
         Some(point(percent as f64, (quality.of)(row)?, 100.0))
     });
+    cuts.clone().next()?;
     let cuts = cuts.chain(quality.uncut(summary).map(|uncut| point(100.0, uncut, 100.0)));
     let settled = summary.analyses.settled_share.map(|it| Point::at(100.0 * it.value, 0.0));
     Plot::new("Share of each thought that is kept (%)", quality.title)
@@ -116,7 +121,7 @@ pub fn exit_error(analyses: &Analyses) -> Option<Figure> {
         dots.map(|&(settled, exit)| Point::at(settled as f64, exit as f64))
     };
     let diagonal = [Point::at(0.0, 0.0), Point::at(end, end)];
-    Plot::new("Settled point (thinking tokens)", "Probe's exit (thinking tokens)")
+    Plot::new("Settled point (thinking tokens)", "Exit (thinking tokens)")
         .with("Exit at or after the settled point", (Colour::Blue, Mark::Dot), dots(false))
         .with("Exit before it", (Colour::Orange, Mark::Dot), dots(true))
         .with("No error", (Colour::Green, Mark::Line), diagonal)

@@ -49,18 +49,17 @@ impl Summary {
     }
 
     fn page(&self, others: &[Comparison]) -> Result<String> {
-        let probe = Method::Probe { threshold: self.threshold };
         let lines = |rows: Vec<&Row>| -> Vec<_> {
             let line = |row: &Row| {
                 let cells = COLUMNS.map(|column| (column.cell)(row));
-                json!({ "name": row.method.to_string(), "served": row.method == probe, "cells": cells })
+                json!({ "name": row.method.to_string(), "served": row.method == self.served, "cells": cells })
             };
             rows.into_iter().map(line).collect()
         };
         let variables = json!({
             "summary": self,
             "settings": serde_json::to_string_pretty(&self.settings)?,
-            "threshold": self.threshold.to_string(),
+            "served": self.served.to_string(),
             "lead": Cell::points(self.lead_over_budget),
             "columns": COLUMNS.map(|column| column.title),
             "main_rows": lines(self.main_rows()),
@@ -78,30 +77,29 @@ impl Summary {
         Ok(Environment::new().render_named_str(Self::PAGE, page, Serde(&variables))?)
     }
 
-    /// The probe at `threshold`, and then its equal budget.
-    fn pair(&self, threshold: f32) -> impl Iterator<Item = &Row> {
-        let wanted =
-            move |it: Method| it == Method::Probe { threshold } || it.is_budget_for(threshold);
+    /// The method, and then its equal budget if it has one.
+    fn pair(&self, method: Method) -> impl Iterator<Item = &Row> {
+        let wanted = move |it: Method| it == method || it.is_budget_for(method);
         self.methods.iter().filter(move |row| wanted(row.method))
     }
 
+    /// Of a sweep, only the served threshold.
     fn main_rows(&self) -> Vec<&Row> {
+        let sweeps = !self.sweep_rows().is_empty();
         let rows = self.methods.iter().flat_map(|row| match row.method {
-            Method::Probe { threshold } if threshold == self.threshold => {
-                self.pair(threshold).collect()
-            }
-            Method::Probe { .. } | Method::Budget { .. } | Method::Truncation { .. } => Vec::new(),
+            method if method == self.served => self.pair(method).collect(),
+            Method::Probe { .. } if sweeps => Vec::new(),
+            Method::Budget { .. } | Method::Truncation { .. } => Vec::new(),
             _ => vec![row],
         });
         rows.collect()
     }
 
+    /// Empty unless the probe ran at several thresholds.
     fn sweep_rows(&self) -> Vec<&Row> {
-        let rows = self.methods.iter().flat_map(|row| match row.method {
-            Method::Probe { threshold } => self.pair(threshold).collect(),
-            _ => Vec::new(),
-        });
-        rows.collect()
+        let probes = self.methods.iter().filter(|it| matches!(it.method, Method::Probe { .. }));
+        let sweeps = probes.clone().count() > 1;
+        probes.filter(|_| sweeps).flat_map(|row| self.pair(row.method)).collect()
     }
 
     /// A row for each probe and threshold, and a column for each source.
@@ -130,10 +128,10 @@ impl Summary {
 /// The heart of the main table.
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:18}", "Method")?;
+        write!(f, "{:20}", "Method")?;
         TERMINAL_COLUMNS.iter().try_for_each(|column| write!(f, "  {}", column.title))?;
         for row in self.main_rows() {
-            write!(f, "\n{:18}", row.method.to_string())?;
+            write!(f, "\n{:20}", row.method.to_string())?;
             for column in TERMINAL_COLUMNS {
                 write!(f, "  {:>1$}", (column.cell)(row).value, column.title.len())?;
             }

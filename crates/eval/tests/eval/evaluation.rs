@@ -93,11 +93,11 @@ fn shards_and_a_torn_file_give_the_result_of_one_run() {
             Evaluation { shard: shard.parse().unwrap(), ..twice(&parts) }.run().unwrap().is_none()
         );
     }
-    let torn = parts.join("trials.1-of-2.jsonl");
+    let torn = parts.join("attempts.1-of-2.jsonl");
     let bytes = fs::read(&torn).unwrap();
     fs::write(&torn, &bytes[..bytes.len() - 9]).unwrap();
     assert_eq!(report(&twice(&parts), &[]), expected);
-    assert_eq!(fs::read_to_string(parts.join("trials.jsonl")).unwrap().lines().count(), 1);
+    assert_eq!(fs::read_to_string(parts.join("attempts.jsonl")).unwrap().lines().count(), 1);
 
     let other = Study { seed: 1, ..crate::model::study(&reasoner) };
     let refusal = Evaluation { study: &other, ..twice(&parts) }.run().err().unwrap();

@@ -17,8 +17,8 @@ pub use settle::{Settled, search, settled_point};
 
 use crate::refusals::Refusals;
 use crate::store::Version;
-use crate::{Example, Journal, Progress, Reasoner, Remote, Shard, Solution, Split, Trace};
-use crate::{batch, digest, jsonl};
+use crate::{Example, Journal, Progress, Reasoner, Remote, Shard, Split, Trace};
+use crate::{batch, jsonl};
 use labeller::Labeller;
 
 /// The examples of training problems, and those of all others.
@@ -40,7 +40,7 @@ pub struct Settings {
 
 #[derive(Clone, Copy)]
 pub enum Method<'a> {
-    /// The point from which the model's forced exits give its own final answer.
+    /// The point from which the model's trials, or else forced exits, give its own final answer.
     Settled(&'a Reasoner),
     /// The end of the passage that first reaches the final answer, as a judge quotes it.
     Judge(&'a Remote, &'a Text),
@@ -161,13 +161,10 @@ fn items(traces: &[PathBuf], shard: Shard) -> impl Iterator<Item = Result<Item>>
             Err(error) => return vec![Err(error)],
         };
         let trace = Rc::new(trace);
-        let item = |(sample, solution): (usize, &Solution)| {
-            let thought = solution.reasoning_content.as_deref().unwrap_or_default();
-            let hash = digest([&*trace.problem.problem, thought]);
-            let id = format!("{}-{sample}-{hash:016x}", trace.problem.sample_idx);
-            Ok(Item { id, origin: origin.clone(), trace: trace.clone(), sample })
+        let item = |sample| {
+            Ok(Item { id: trace.id(sample), origin: origin.clone(), trace: trace.clone(), sample })
         };
-        trace.sampled_solutions.iter().enumerate().map(item).collect()
+        (0..trace.sampled_solutions.len()).map(item).collect()
     };
     jsonl::read_all(traces).flat_map(split)
 }

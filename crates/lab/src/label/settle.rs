@@ -1,6 +1,7 @@
-//! The point from which a forced exit gives the thought's own final answer.
+//! The point from which an exit gives the thought's own final answer.
 
 use anyhow::Result;
+use terminator_exit::Rule;
 
 use crate::{Reasoner, Run, RunOptions, grade};
 
@@ -21,8 +22,11 @@ pub struct Settled {
 /// In thinking tokens. `None` if the run has no thought, or no final answer to settle on.
 pub async fn settled_point(reasoner: &Reasoner, run: &Run) -> Result<Option<Settled>> {
     let reply = reasoner.decode(run.answer())?;
-    if run.thought.is_empty() || grade::final_answer(&reply).is_none() {
+    let Some(answer) = grade::final_answer(&reply).filter(|_| !run.thought.is_empty()) else {
         return Ok(None);
+    };
+    if let Some(needed) = settled_by_trials(reasoner, run, answer)? {
+        return Ok(Some(Settled { needed, cuts: 0 }));
     }
     // An exit that only moves the thinking into the answer saves nothing, so it does not count.
     let max_tokens = Some(2 * run.answer.len() + 64);
@@ -32,6 +36,21 @@ pub async fn settled_point(reasoner: &Reasoner, run: &Run) -> Result<Option<Sett
         Ok(forced.finished && grade::agree(&reasoner.decode(forced.answer())?, &reply))
     };
     search(run.thought.len(), agrees).await.map(Some)
+}
+
+/// A window's length before the first trial from which on all give `answer`, so that a probe which
+/// learns this has voted by the time of that trial. `None` if no trial gives it: the model may not
+/// know the cue.
+fn settled_by_trials(reasoner: &Reasoner, run: &Run, answer: &str) -> Result<Option<usize>> {
+    let (mut settled, mut any_agrees) = (None, false);
+    for trial in &run.trials {
+        let agrees =
+            reasoner.trial_answer(trial)?.is_some_and(|it| grade::is_unchanged(&it, answer));
+        settled = agrees.then(|| settled.unwrap_or(trial.position));
+        any_agrees |= agrees;
+    }
+    let needed = settled.map(|position| position.saturating_sub(Rule::default().window));
+    Ok(any_agrees.then(|| needed.unwrap_or(run.thought.len())))
 }
 
 /// The first of the cuts `0..=length` from which on `agrees` holds, as far as a few calls can tell.

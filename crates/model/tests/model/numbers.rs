@@ -266,18 +266,10 @@ fn observed(prompt: &[Token]) -> Request {
     request.sampling.logprobs = Some(MAX_TOP_LOGPROBS);
     request.sampling.logit_bias = vec![(0, f32::NEG_INFINITY), (1, f32::NEG_INFINITY)];
     request.thinking = Some(Thinking {
-        open: 0,
-        close: 1,
         start: Phase::Inside,
         mode: ExitMode::Observe,
-        threshold: 0.7,
-        window: 10,
         return_scores: true,
-        budget: None,
-        answer_room: None,
-        message: Vec::new(),
-        call: None,
-        spelling: Arc::new(Ascii),
+        ..Thinking::new(0, 1, Arc::new(Ascii))
     });
     request
 }

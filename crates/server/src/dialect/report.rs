@@ -25,12 +25,17 @@ struct Ending {
     position: usize,
     /// How many there were when the window first fired.
     probe_position: Option<usize>,
+    /// How many there were when a trial first passed.
+    trial_position: Option<usize>,
+    /// The rows that trials ran.
+    trial_tokens: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Cause {
     Probe,
+    Trial,
     Budget,
     Model,
     Length,
@@ -52,12 +57,15 @@ impl Extras {
         let ending = update.end.as_ref().and_then(|end| end.exit).map(|exit| Ending {
             cause: match exit.cause {
                 ExitCause::Probe => Cause::Probe,
+                ExitCause::Trial => Cause::Trial,
                 ExitCause::Budget => Cause::Budget,
                 ExitCause::Model => Cause::Model,
                 ExitCause::Length => Cause::Length,
             },
             position: exit.position,
             probe_position: exit.probe_position,
+            trial_position: exit.trial_position,
+            trial_tokens: exit.trial_tokens,
         });
         let has_news = ending.is_some() || !update.scores.is_empty();
         let scores = facts.returns_scores.then(|| update.scores.clone());

@@ -66,6 +66,7 @@ impl Choice {
                     self.scores += scores.len();
                     update.scores.append(&mut scores);
                 }
+                Event::Trial(_) => {}
                 Event::ThoughtEnded(report) => self.exit = Some(report),
                 Event::Finished(reason) => finish = Some(reason),
                 Event::Failed(failure) => {
@@ -108,7 +109,7 @@ impl Choice {
             (None, None) => return None,
         };
         let position = self.thought_tokens;
-        let stopped_inside = ExitReport { cause: ExitCause::Model, position, probe_position: None };
+        let stopped_inside = ExitReport::plain(ExitCause::Model, position);
         let exit = self.exit.filter(|exit| exit.position == position);
         let exit = exit.or((position > 0).then_some(stopped_inside));
         Some(End { stop, has_calls: self.text.calls() > 0, exit })

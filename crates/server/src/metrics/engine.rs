@@ -37,6 +37,9 @@ pub fn register(engine: &Engine, registry: &Registry) -> Result<()> {
         ("vllm:num_preemptions_total", "Choices sent back to the queue", &stats.preemptions),
         ("terminator:draft_tokens_total", "Tokens drafted", &stats.drafted_tokens),
         ("terminator:accepted_draft_tokens_total", "Drafted tokens kept", &stats.accepted_tokens),
+        ("terminator:trials_total", "Trial answers", &stats.trials),
+        ("terminator:trial_tokens_total", "Rows that trials ran", &stats.trial_tokens),
+        ("terminator:skipped_trials_total", "Trials that lacked pages", &stats.skipped_trials),
         ("terminator:steps_total", "Passes through the model", &stats.steps),
         ("terminator:non_finite_scores_total", "Faulty probe scores", &stats.non_finite_scores),
     ] {
@@ -49,6 +52,7 @@ pub fn register(engine: &Engine, registry: &Registry) -> Result<()> {
     let exits = IntCounterVec::new(exits, &["cause"])?;
     for (name, cause) in [
         ("probe", ExitCause::Probe),
+        ("trial", ExitCause::Trial),
         ("budget", ExitCause::Budget),
         ("model", ExitCause::Model),
         ("length", ExitCause::Length),

@@ -55,7 +55,7 @@ impl Meter {
                 }
             }
             Event::ThoughtEnded(report) => metrics.thinking_tokens.observe(report.position as f64),
-            Event::Scores(_) | Event::Finished(_) | Event::Failed(_) => {}
+            Event::Scores(_) | Event::Trial(_) | Event::Finished(_) | Event::Failed(_) => {}
         }
     }
 

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use terminator_engine::{ExitMode, Phase, Thinking};
+use terminator_engine::{ExitMode, Thinking};
+use terminator_exit::{Rule, Signal};
 
 use crate::Config;
 use crate::body::Body;
@@ -38,11 +39,15 @@ struct TemplateSettings {
 #[serde(deny_unknown_fields, expecting = "an object")]
 struct EarlyExit {
     mode: Option<Mode>,
+    /// What ends the thought: the probe, a trial answer, or a trial answer where the probe asks for one.
+    signal: Option<SignalName>,
+    /// The probability that a trial must pass.
+    confidence: Option<Real<0, 1>>,
     /// A score above this is a vote to exit.
     threshold: Option<Real<0, 1>>,
     /// The thought is cut when more than half of this many tokens vote.
     window: Option<Integer<1, MAX_WINDOW>>,
-    /// Forced at a cut, before the closing marker.
+    /// Forced where the probe or a budget cuts, before the closing marker.
     message: Option<String>,
     return_scores: Option<bool>,
     /// Cuts the thought early enough to leave this many tokens of the limit for the answer.
@@ -55,6 +60,14 @@ enum Mode {
     On,
     Off,
     Observe,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum SignalName {
+    Probe,
+    Trial,
+    Both,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -109,19 +122,32 @@ impl ThinkingOptions {
     pub fn thinking(&self, config: &Config, usual: ExitMode) -> Result<Option<Thinking>> {
         let unset = EarlyExit::default();
         let exit = self.early_exit().unwrap_or(&unset);
-        let mode = self.mode(exit.mode, usual, config.engine.limits().has_probe)?;
+        let signal = match exit.signal {
+            Some(SignalName::Probe) => Signal::Probe,
+            Some(SignalName::Trial) => Signal::Trial,
+            Some(SignalName::Both) => Signal::Both,
+            None => config.exit.signal,
+        };
+        let mode = exit.mode(config, signal, usual)?;
         let message = config.forced_tokens(exit.message.as_ref().unwrap_or(&config.exit.message));
         let message =
             message.map_err(|problem| ApiError::invalid("early_exit.message", problem))?;
-        let Some(markers) = config.text.thought_markers() else { return Ok(None) };
+        let Some(thinking) = config.text.thinking() else { return Ok(None) };
 
         let patience = self.reasoning_effort.map_or(1.0, Effort::patience);
-        let threshold = match (exit.threshold, config.exit.threshold) {
-            (Some(explicit), _) => explicit.0,
-            (None, usual) if patience == 1.0 => usual,
-            (None, usual) => usual * patience / (usual * patience + (1.0 - usual)),
+        let level = |explicit: Option<Real<0, 1>>, usual: f32| match explicit {
+            Some(explicit) => explicit.0,
+            None if patience == 1.0 => usual,
+            None => usual * patience / (usual * patience + (1.0 - usual)),
         };
-        let window = (config.exit.window as f32 * patience).ceil() as usize;
+        let usual = config.exit.rule(signal);
+        let window = (usual.window as f32 * patience).ceil() as usize;
+        let rule = Rule {
+            signal,
+            threshold: level(exit.threshold, usual.threshold),
+            confidence: level(exit.confidence, usual.confidence),
+            window: exit.window.and_then(Integer::count).unwrap_or(window),
+        };
         let budgets =
             [self.thinking_token_budget, self.reasoning_budget_tokens, self.thinking_budget_tokens];
         let budget = budgets.into_iter().flatten().filter_map(Integer::count).min();
@@ -129,18 +155,13 @@ impl ThinkingOptions {
         let (budget, message) =
             if self.is_off() { (Some(0), Vec::new()) } else { (budget, message) };
         Ok(Some(Thinking {
-            open: markers.open,
-            close: markers.close,
-            start: Phase::Before,
             mode,
-            threshold,
-            window: exit.window.and_then(Integer::count).unwrap_or(window),
+            rule,
             return_scores: self.returns_scores(),
             budget,
             answer_room: exit.answer_room.and_then(Integer::count),
             message,
-            call: config.text.call_format(),
-            spelling: config.text.tokenizer().clone(),
+            ..thinking
         }))
     }
 
@@ -148,22 +169,30 @@ impl ThinkingOptions {
         let carried = || self.chat_template_kwargs.as_ref()?.early_exit.as_ref();
         self.early_exit.as_ref().or_else(carried)
     }
+}
 
-    fn mode(&self, asked: Option<Mode>, usual: ExitMode, has_probe: bool) -> Result<ExitMode> {
-        let no_probe = |field| Err(ApiError::invalid(field, "this server has no probe"));
-        match asked {
-            Some(Mode::On | Mode::Observe) if !has_probe => no_probe("early_exit.mode"),
-            _ if self.returns_scores() && !has_probe => no_probe("early_exit.return_scores"),
-            Some(Mode::On) => Ok(ExitMode::On),
-            Some(Mode::Observe) => Ok(ExitMode::Observe),
-            None if has_probe => Ok(usual),
-            Some(Mode::Off) | None => Ok(ExitMode::Off),
+impl EarlyExit {
+    /// What a request asks for in words must be there. A default that is not leaves the thought alone.
+    fn mode(&self, config: &Config, signal: Signal, usual: ExitMode) -> Result<ExitMode> {
+        if self.return_scores == Some(true) && !config.engine.limits().has_probe {
+            return Err(ApiError::invalid("early_exit.return_scores", "this server has no probe"));
+        }
+        match (self.mode, config.lacks(signal)) {
+            (Some(Mode::Off), _) => Ok(ExitMode::Off),
+            (_, Some(lack)) if self.signal.is_some() => {
+                Err(ApiError::invalid("early_exit.signal", lack))
+            }
+            (Some(_), Some(lack)) => Err(ApiError::invalid("early_exit.mode", lack)),
+            (None, Some(_)) => Ok(ExitMode::Off),
+            (Some(Mode::On), None) => Ok(ExitMode::On),
+            (Some(Mode::Observe), None) => Ok(ExitMode::Observe),
+            (None, None) => Ok(usual),
         }
     }
 }
 
 impl Effort {
-    /// Multiplies the window, and the odds that the threshold stands for.
+    /// Multiplies the window, and the odds that the threshold and the confidence stand for.
     fn patience(self) -> f32 {
         match self {
             Self::Minimal => 0.25,

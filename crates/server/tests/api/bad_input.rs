@@ -80,6 +80,8 @@ async fn thinking_formats_and_unhonoured_fields_are_checked_on_every_route() {
         ["early_exit.mode", {"early_exit": {"mode": "maybe"}}],
         ["early_exit.treshold", {"early_exit": {"treshold": 0.5}}],
         ["early_exit.threshold", {"early_exit": {"threshold": 1.1}}],
+        ["early_exit.signal", {"early_exit": {"signal": "deer"}}],
+        ["early_exit.confidence", {"early_exit": {"confidence": -0.1}}],
         ["early_exit.window", {"early_exit": {"window": 0}}],
         ["early_exit.window", {"early_exit": {"window": 4097}}],
         ["early_exit.message", {"early_exit": {"message": "Done.</think>"}}],

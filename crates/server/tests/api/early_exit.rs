@@ -12,7 +12,7 @@ fn model() -> Model {
 }
 
 fn report(cause: &str, position: usize, probe_position: Option<usize>) -> Value {
-    json!({"cause": cause, "position": position, "probe_position": probe_position})
+    json!({"cause": cause, "position": position, "probe_position": probe_position, "trial_position": null, "trial_tokens": 0})
 }
 
 #[tokio::test]
@@ -138,6 +138,8 @@ async fn with_no_probe_budgets_hold_and_scores_are_refused() {
     for (exit, param) in [
         (json!({"mode": "on"}), "early_exit.mode"),
         (json!({"mode": "observe"}), "early_exit.mode"),
+        (json!({"signal": "probe"}), "early_exit.signal"),
+        (json!({"signal": "both", "mode": "on"}), "early_exit.signal"),
         (json!({"mode": "off", "return_scores": true}), "early_exit.return_scores"),
     ] {
         assert_eq!(server.refusal(CHAT, &ask(json!({"early_exit": exit}))).await["param"], param);

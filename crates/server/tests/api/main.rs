@@ -13,4 +13,5 @@ mod operation;
 mod responses;
 mod server;
 mod tools;
+mod trials;
 mod wire;

@@ -11,6 +11,7 @@ pub const VOCABULARY: usize = 272;
 /// Written wherever the next token of a reply is banned.
 pub const FALLBACK: u8 = b'~';
 
+/// Asked for a trial answer it boxes 7, and is 95% sure to stop there once its thought has a `!`.
 /// The probe scores a capital 0.9, a digit 0.6 and all else 0.1. With several replies, the model
 /// picks one at random where they part.
 #[derive(Clone)]
@@ -23,6 +24,7 @@ pub struct Recital {
     /// A reply begins after the last of any of these.
     cues: Vec<Vec<Token>>,
     replies: Vec<Vec<Token>>,
+    trial_cue: Vec<Token>,
     close: Token,
     end: Token,
 }
@@ -69,6 +71,7 @@ impl Model {
         Recital {
             cues: ["<|im_start|>assistant\n", "[/INST]", "=>"].map(encode).into(),
             replies: self.replies.iter().map(|reply| encode(reply)).collect(),
+            trial_cue: text.thinking().unwrap().cue,
             close: text.thought_markers().unwrap().close,
             end: text.end_tokens()[0],
         }
@@ -113,6 +116,13 @@ impl Script for Recital {
     fn logits(&self, context: &[Token]) -> Result<Vec<(Token, f32)>> {
         let is_cued = |&end: &usize| self.cues.iter().any(|cue| context[..end].ends_with(cue));
         let written = &context[(0..=context.len()).rfind(is_cued).unwrap_or(0)..];
+        for (done, &next) in [b'{'.into(), b'7'.into(), b'}'.into(), self.close].iter().enumerate()
+        {
+            if written[..written.len().saturating_sub(done)].ends_with(&self.trial_cue) {
+                let doubt = if written.contains(&b'!'.into()) { -4.35 } else { -0.1 };
+                return Ok(vec![(next, 0.0), (FALLBACK.into(), doubt)]);
+            }
+        }
         let shared =
             |reply: &Vec<Token>| reply.iter().zip(written).take_while(|(a, b)| a == b).count();
         let most = self.replies.iter().map(shared).max();

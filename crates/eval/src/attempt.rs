@@ -1,4 +1,4 @@
-//! One trace, and what each method made of it: a line of `trials.jsonl`.
+//! One trace, and what each method made of it: a line of `attempts.jsonl`.
 
 use std::ops::Range;
 
@@ -10,13 +10,13 @@ use terminator_step::Token;
 use crate::analyses::Surroundings;
 use crate::method::{Method, Outcome};
 use crate::replay::Replay;
-use crate::{Study, harness};
+use crate::{Study, human_eval};
 
 #[derive(Serialize, Deserialize)]
-pub struct Trial {
+pub struct Attempt {
     pub sample_idx: u64,
     pub sample: usize,
-    /// In the same order in every trial, with [`Method::NoExit`] first.
+    /// In the same order in every attempt, with [`Method::NoExit`] first.
     pub outcomes: Vec<Graded>,
     /// `None` where there is no final answer to settle on.
     pub settled: Option<Surroundings>,
@@ -46,33 +46,33 @@ pub struct Trace {
     pub scores: Vec<u16>,
 }
 
-/// Runs the trials of one suite.
-pub struct Bench<'a> {
+/// Makes and grades the attempts of one suite.
+pub struct Grader<'a> {
     pub study: &'a Study<'a>,
     pub is_code: bool,
 }
 
-impl Bench<'_> {
-    pub async fn trial(
+impl Grader<'_> {
+    pub async fn attempt(
         &self,
         problem: &Problem,
         sample: usize,
         methods: &[Method],
-    ) -> Result<Trial> {
+    ) -> Result<Attempt> {
         let Self { study, is_code } = *self;
-        let options =
-            RunOptions { scores: true, confidence: true, ..study.options(problem, sample) };
+        let rules: Vec<_> = methods.iter().filter_map(|it| it.rule(study.window)).collect();
+        let options = RunOptions { confidence: true, ..study.recording(problem, sample, &rules) };
         let run = study.reasoner.run(study.prompt(problem, true)?, &options).await?;
-        let settled = match is_code {
-            true => None,
-            false => label::settled_point(study.reasoner, &run).await?.map(|it| it.needed),
+        let settled = match !is_code && methods.contains(&Method::Hindsight) {
+            true => label::settled_point(study.reasoner, &run).await?.map(|it| it.needed),
+            false => None,
         };
         let outcomes = self.grade(problem, sample, &run, settled, methods).await?;
         let settled = settled.map(|at| Surroundings::new(study.reasoner, &run, at)).transpose()?;
         let Run { tokens, prompt_len, thought, answer, scores, .. } = run;
         let scores = scores.iter().map(|score| (score * 1000.0).round() as u16).collect();
         let trace = Some(Trace { tokens, prompt_len, thought, answer, scores });
-        Ok(Trial { sample_idx: problem.sample_idx, sample, outcomes, settled, trace })
+        Ok(Attempt { sample_idx: problem.sample_idx, sample, outcomes, settled, trace })
     }
 
     /// Applies the methods to the run, and grades what they give.
@@ -90,7 +90,7 @@ impl Bench<'_> {
         let is_answered = !self.is_code && grade::final_answer(&uncut).is_some();
         let graded = |outcome: Outcome| Graded {
             answer: match self.is_code {
-                true => Some(harness::completion(&outcome.reply)),
+                true => Some(human_eval::completion(&outcome.reply)),
                 false => grade::final_answer(&outcome.reply).map(Into::into),
             },
             correct: problem.answer.as_ref().map(|gold| grade::is_correct(&outcome.reply, gold)),
@@ -101,7 +101,7 @@ impl Bench<'_> {
     }
 }
 
-impl Trial {
+impl Attempt {
     pub fn key(&self) -> (u64, usize) {
         (self.sample_idx, self.sample)
     }
@@ -130,11 +130,11 @@ impl Trace {
     }
 }
 
-/// The mean of `value` for each problem that has any. `trials` are sorted by problem.
-pub fn by_problem(trials: &[&Trial], value: impl Fn(&Trial) -> Option<f64>) -> Vec<f64> {
-    let mean = |trials: &[&Trial]| {
-        let values: Vec<_> = trials.iter().filter_map(|trial| value(trial)).collect();
+/// The mean of `value` for each problem that has any. `attempts` are sorted by problem.
+pub fn by_problem(attempts: &[&Attempt], value: impl Fn(&Attempt) -> Option<f64>) -> Vec<f64> {
+    let mean = |attempts: &[&Attempt]| {
+        let values: Vec<_> = attempts.iter().filter_map(|attempt| value(attempt)).collect();
         (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
     };
-    trials.chunk_by(|a, b| a.sample_idx == b.sample_idx).filter_map(mean).collect()
+    attempts.chunk_by(|a, b| a.sample_idx == b.sample_idx).filter_map(mean).collect()
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use terminator_lab::{jsonl, store};
 
+use crate::attempt::Attempt;
 use crate::method::Method;
-use crate::trial::Trial;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Sample {
@@ -33,15 +33,16 @@ pub fn completion(reply: &str) -> String {
 }
 
 /// Writes a file of samples for each method, and grades those that the harness has been run on.
-pub fn exchange(folder: &Path, task_ids: &[String], trials: &mut [Trial]) -> Result<()> {
+pub fn exchange(folder: &Path, task_ids: &[String], attempts: &mut [Attempt]) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    let methods: Vec<_> = trials[0].outcomes.iter().map(|it| it.outcome.method).collect();
+    let methods: Vec<_> = attempts[0].outcomes.iter().map(|it| it.outcome.method).collect();
     for (index, method) in methods.into_iter().enumerate() {
-        let sample = |trial: &Trial| Sample {
-            task_id: task_ids[trial.sample_idx as usize].clone(),
-            completion: trial.outcomes[index].answer.clone().unwrap_or_default(),
+        let sample = |attempt: &Attempt| Sample {
+            task_id: task_ids[attempt.sample_idx as usize].clone(),
+            completion: attempt.outcomes[index].answer.clone().unwrap_or_default(),
         };
-        let lines = trials.iter().map(|trial| Ok(serde_json::to_string(&sample(trial))? + "\n"));
+        let lines =
+            attempts.iter().map(|attempt| Ok(serde_json::to_string(&sample(attempt))? + "\n"));
         let path = folder.join(file_name(method));
         store::write_whole(&path, lines.collect::<Result<String>>()?.as_bytes())?;
 
@@ -49,14 +50,17 @@ pub fn exchange(folder: &Path, task_ids: &[String], trials: &mut [Trial]) -> Res
         if results.exists() {
             let verdicts: Vec<Verdict> = jsonl::read(&results)?.collect::<Result<_>>()?;
             ensure!(
-                verdicts.len() == trials.len()
-                    && verdicts.iter().zip(&*trials).all(|(it, trial)| it.sample == sample(trial)),
+                verdicts.len() == attempts.len()
+                    && verdicts
+                        .iter()
+                        .zip(&*attempts)
+                        .all(|(it, attempt)| it.sample == sample(attempt)),
                 "{} is about other samples than {}: run the harness again",
                 results.display(),
                 path.display()
             );
-            for (verdict, trial) in verdicts.iter().zip(&mut *trials) {
-                trial.outcomes[index].correct = Some(verdict.passed);
+            for (verdict, attempt) in verdicts.iter().zip(&mut *attempts) {
+                attempt.outcomes[index].correct = Some(verdict.passed);
             }
         }
     }
@@ -65,10 +69,11 @@ pub fn exchange(folder: &Path, task_ids: &[String], trials: &mut [Trial]) -> Res
 
 fn file_name(method: Method) -> String {
     let name = match method {
-        Method::Budget { threshold, .. } => format!("budget at {threshold}"),
+        Method::Budget { threshold: Some(threshold), .. } => format!("budget at {threshold}"),
+        Method::Budget { threshold: None, .. } => "budget".into(),
         other => other.to_string(),
     };
-    name.to_lowercase().replace(' ', "-").replace('%', "") + ".jsonl"
+    name.to_lowercase().replace(' ', "-").replace(['%', ','], "") + ".jsonl"
 }
 
 #[cfg(test)]

@@ -1,0 +1,115 @@
+//! The calibrations of all signals together, and which one to serve with.
+
+use std::fmt;
+
+use serde::Serialize;
+use terminator_exit::{Levels, Signal};
+
+use super::{Calibration, Candidate, Target};
+
+/// The probe and a trial together are served unless another signal saves this much more of the
+/// thinking. They guard each other on prompts that are unlike the problems.
+const PRICE_OF_TWO_SIGNALS: f64 = 0.1;
+
+/// Its `Display` is a few sentences for the user.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Calibrations {
+    pub target: Target,
+    /// Those that count, with one trace each.
+    pub problems: usize,
+    /// Those left out, whose whole thought gave no final answer to compare with.
+    pub unanswered: usize,
+    pub signals: Vec<Calibration>,
+}
+
+impl Calibrations {
+    /// `None` if nothing was proved.
+    pub fn served(&self) -> Option<Candidate> {
+        let merit = |it: &Candidate| {
+            it.saved + if it.rule.signal == Signal::Both { PRICE_OF_TWO_SIGNALS } else { 0.0 }
+        };
+        self.signals
+            .iter()
+            .filter_map(Calibration::chosen)
+            .max_by(|a, b| merit(a).total_cmp(&merit(b)))
+    }
+
+    pub fn levels(&self) -> Levels {
+        let mut levels =
+            Levels { signal: self.served().map(|it| it.rule.signal), ..Levels::default() };
+        self.signals.iter().filter_map(Calibration::chosen).for_each(|it| levels.prove(it.rule));
+        levels
+    }
+
+    /// A line for each rule that was tested and ended a thought.
+    pub fn table(&self) -> String {
+        let mut table =
+            format!("{:20}  Exits  Answers changed  At most %  Thinking saved %", "Rule");
+        for calibration in &self.signals {
+            for it in calibration.candidates.iter().filter(|it| it.exits > 0) {
+                let (bound, saved) = (100.0 * calibration.upper_bound(it), 100.0 * it.saved);
+                table += &format!(
+                    "\n{:20}{:7}{:17}{bound:11.2}{saved:18.1}",
+                    it.name(),
+                    it.exits,
+                    it.changed
+                );
+            }
+        }
+        table
+    }
+}
+
+impl fmt::Display for Calibrations {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut lines = match self.target.shortage(self.problems) {
+            Some(shortage) => vec![shortage],
+            None => self.signals.iter().map(Calibration::to_string).collect(),
+        };
+        if self.unanswered > 0 {
+            lines.push(format!(
+                "Problems left out for want of a final answer: {}.",
+                self.unanswered
+            ));
+        }
+        if let Some(served) = self.served().filter(|_| self.signals.len() > 1) {
+            lines.push(format!("The signal to serve with is `{}`.", served.rule.signal));
+        }
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use terminator_exit::{Gate, Rule};
+
+    use super::*;
+
+    fn levels(savings: [f64; 3]) -> Levels {
+        let target = Target { max_answer_change: 0.02, confidence: 0.95 };
+        let calibration = |(signal, saved): (Signal, f64)| {
+            let rule = Rule { signal, threshold: 0.6, confidence: 0.8, window: 10 };
+            let candidate = Candidate { rule, exits: (200.0 * saved) as usize, changed: 0, saved };
+            Calibration::new(target, 200, signal, vec![candidate])
+        };
+        let signals = Signal::ALL.into_iter().zip(savings).map(calibration).collect();
+        Calibrations { target, problems: 200, unanswered: 0, signals }.levels()
+    }
+
+    #[test]
+    fn two_signals_are_served_unless_one_alone_saves_much_more() {
+        let both = Some(Gate { threshold: 0.6, confidence: 0.8 });
+        let expected = Levels {
+            signal: Some(Signal::Both),
+            threshold: Some(0.6),
+            confidence: Some(0.8),
+            both,
+        };
+        assert_eq!(levels([0.45, 0.42, 0.4]), expected);
+        assert_eq!(levels([0.7, 0.42, 0.4]).signal, Some(Signal::Probe));
+        assert_eq!(
+            levels([0.0, 0.05, 0.0]),
+            Levels { signal: Some(Signal::Trial), confidence: Some(0.8), ..Levels::default() }
+        );
+    }
+}
