@@ -91,10 +91,10 @@ def test_refusals_say_why_and_write_nothing(tmp_path):
     for name, flag, cause in [
         ("calibrate", "--limit=148", "it takes 149 held-out problems"),
         ("calibrate", "--max-answer-change=5", "such as 0.05 for 5%"),
-        ("calibrate", "--probe=none", "has no probe"),
+        ("calibrate", "--probe=none --exit-signal=probe", "has no probe"),
         ("eval", "--limit=1", "report.html exists"),
     ]:
-        result = run(name, tmp_path, flag)
+        result = run(name, tmp_path, *flag.split())
         assert result.returncode != 0 and cause in result.stderr, result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 

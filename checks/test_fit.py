@@ -49,7 +49,7 @@ def test_a_fitted_probe_saves_thinking_and_keeps_answers(folder, serve, tmp_path
     rows = [{"problem": row["problem"]} for row in read(model / "fit.jsonl")]
     problems.write_text("".join(json.dumps(row) + "\n" for row in rows))
     command = [BINARY, "fit", model, "--problems", problems, "--out", out]
-    for progress in ("traces.jsonl", "labels/train.jsonl", "calibration/calibration.jsonl"):
+    for progress in ("traces.jsonl", "labels/train.jsonl", "levels/calibration.jsonl"):
         kill_once_written(command, out / "work" / progress)
     subprocess.run(command, check=True)
 

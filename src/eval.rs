@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use terminator_eval::{Comparison, Evaluation, Extra, Summary};
-use terminator_exit::{Rule, Signal};
+use terminator_exit::{Rule, Signal, Trial};
 use terminator_lab::Split;
 use terminator_load::ModelArgs;
 use terminator_load::values::{probability, up_to};
@@ -70,8 +70,8 @@ pub fn run(args: EvalArgs) -> Result<()> {
         confidence: args.exit_confidence.unwrap_or(usual.confidence),
         ..usual
     };
-    let least = terminator_exit::Trial::LEAST_RECORDED;
-    anyhow::ensure!(rule.confidence >= least, "--exit-confidence must be at least {least} here");
+    let least = Trial::LEAST_RECORDED;
+    ensure!(rule.confidence >= least, "--exit-confidence must be at least {least} here");
 
     let reasoner = reasoning::start(model, &package, sampling, None)?;
     let evaluation = Evaluation {

@@ -4,12 +4,15 @@ pub const ALL: &str = "\
 Examples:
   terminator-llm serve                               The demo; open http://127.0.0.1:8000
   terminator-llm chat                                The demo, in this terminal
-  terminator-llm serve acnagle/Terminator-Qwen3-8B   A real model with its probe
+  terminator-llm serve smollm3-3b                    A real model with its probe, for a CPU
+  terminator-llm serve acnagle/Terminator-Qwen3-8B   A larger one, for a GPU
   terminator-llm serve --help                        One command's settings and examples";
 
 pub const SERVE: &str = "\
 Examples:
   terminator-llm serve
+  terminator-llm serve smollm3-3b
+  terminator-llm serve qwq-32b --exit-signal trial
   terminator-llm serve acnagle/Terminator-Qwen3-8B --exit-threshold 0.8
   terminator-llm serve qwen3-8b --quantization int8 --host 0.0.0.0 --api-key \"$API_KEY\"
   terminator-llm serve ./my-model --probe ./my-probe --port 8001";
@@ -17,7 +20,7 @@ Examples:
 pub const CHAT: &str = "\
 Examples:
   terminator-llm chat
-  terminator-llm chat acnagle/Terminator-Qwen3-8B
+  terminator-llm chat smollm3-3b
   terminator-llm chat --url http://127.0.0.1:8000 --prompt 'What is 37 + 48 - 15 + 6?'
   terminator-llm chat --exit-mode observe < problem.txt";
 

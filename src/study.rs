@@ -9,8 +9,8 @@ use serde_json::json;
 use terminator_eval::{Preset, Study, Suite};
 use terminator_exit::{Levels, Rule, Signal};
 use terminator_lab::{Problem, Reasoner, Shard, Split, digest, store};
-use terminator_model::Package;
 use terminator_load::ModelArgs;
+use terminator_model::Package;
 
 use crate::problems::ColumnArgs;
 use crate::reasoning::{self, SamplingArgs};

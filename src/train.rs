@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use terminator_lab::StateCache;
-use terminator_model::card::Size;
-use terminator_model::{Card, Config, Files, Generation};
 use terminator_load::device::{self, DeviceArgs};
 use terminator_load::values::up_to;
 use terminator_load::{ModelArgs, read_text};
+use terminator_model::card::Size;
+use terminator_model::{Card, Config, Files, Generation};
 use terminator_train::{Dataset, Probe, Recipe, Run};
 
 use crate::reasoning;
@@ -124,7 +124,7 @@ pub fn run(args: TrainArgs) -> Result<()> {
 pub fn state_cache(folder: &Path, config: &Config, thoughts: usize) -> StateCache {
     /// What it may take of the disk. Training holds two fifths of that in memory.
     const MOST_BYTES: u64 = 4_000_000_000;
-    StateCache::new(folder, config.layers, config.geometry.hidden, thoughts, MOST_BYTES)
+    StateCache::new(folder, config.layers.len(), config.geometry.hidden, thoughts, MOST_BYTES)
 }
 
 /// Candle takes its threads only from the environment, so this starts the command again with them

@@ -9,6 +9,7 @@ use clap::Args;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
+use terminator_exit::Signal;
 use terminator_lab::Client;
 use terminator_load::ModelArgs;
 use terminator_load::values::{probability, up_to};
@@ -57,6 +58,14 @@ pub struct ChatArgs {
     /// `observe` says where the cut would have come [default: the server's]
     #[arg(long, value_parser = ["on", "off", "observe"])]
     exit_mode: Option<String>,
+
+    /// What ends a thought; `trial` needs no probe [default: the server's]
+    #[arg(long, value_name = "probe|trial|both")]
+    exit_signal: Option<Signal>,
+
+    /// The probability that a trial answer must pass [default: the server's]
+    #[arg(long, value_name = "PROBABILITY", value_parser = probability)]
+    exit_confidence: Option<f32>,
 
     /// A score above this is a vote to exit [default: the server's]
     #[arg(long, value_name = "PROBABILITY", value_parser = probability)]
@@ -183,6 +192,8 @@ impl<'a> Conversation<'a> {
             "max_tokens": args.max_tokens,
             "early_exit": {
                 "mode": args.exit_mode,
+                "signal": args.exit_signal,
+                "confidence": args.exit_confidence,
                 "threshold": args.exit_threshold,
                 "window": args.exit_window,
             },

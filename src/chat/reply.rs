@@ -95,11 +95,13 @@ impl Reply {
 
 fn exit(report: &Value) -> Option<String> {
     let thought = format!("{} thinking tokens", report["position"].as_u64()?);
-    Some(match (report["cause"].as_str()?, report["probe_position"].as_u64()) {
-        ("probe", _) => format!("early exit after {thought}"),
+    // Where trials ran, the probe only said when.
+    let signal = if report["trial_tokens"].as_u64() > Some(0) { "trial" } else { "probe" };
+    Some(match (report["cause"].as_str()?, report[format!("{signal}_position")].as_u64()) {
+        ("probe" | "trial", _) => format!("early exit after {thought}"),
         ("budget", _) => format!("budget reached after {thought}"),
         (_, Some(position)) => {
-            format!("{thought}, where the probe would have exited at {position}")
+            format!("{thought}, where the {signal} would have exited at {position}")
         }
         (_, None) => format!("{thought}, no early exit"),
     })

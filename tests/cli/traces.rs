@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use terminator_lab::Split;
+use terminator_lab::{Split, StateCache};
 
 use crate::binary::{Server, assert_refused, command, in_repository, serve};
 
@@ -132,6 +132,23 @@ async fn a_url_gives_the_local_traces_and_a_label_is_where_the_server_answers_ri
 }
 
 #[test]
+fn the_states_that_collecting_keeps_are_those_that_the_model_gives_again() {
+    let desk = Desk::new();
+    desk.run("collect --problems=problems.csv --limit=3 --out=traces.jsonl --states=kept");
+    desk.run("label --traces=traces.jsonl --out=labels");
+    let labels = desk.text(&["labels/train.jsonl", "labels/val.jsonl"]);
+    fs::write(desk.0.path().join("all.jsonl"), labels).unwrap();
+    desk.run("train --train=all.jsonl --probe-size=linear --out=probe");
+    let [kept, again] = ["kept", "states"]
+        .map(|name| StateCache::new(&desk.0.path().join(name), 6, 128, 3, 1 << 30));
+    for (_, id) in desk.values(&["all.jsonl"], "/id") {
+        let [kept, again] = [&kept, &again].map(|cache| cache.read(id.as_str().unwrap()).unwrap());
+        // A label's last row is that of the closing marker.
+        assert!(kept.rows.len() > 50 && kept.rows[..] == again.rows[..again.rows.len() - 1]);
+    }
+}
+
+#[test]
 fn a_held_out_evaluation_leaves_out_the_problems_that_chose_the_threshold() {
     let desk = Desk::new();
     let mut problems = (0..).map(|number| format!("What is {number} + 1?"));
@@ -158,6 +175,9 @@ fn nothing_is_overwritten_and_bad_input_is_named() {
         ("collect --problems=problems.csv --out=t.jsonl --top-p=7", "top_p: 7 is out of range"),
         ("label --traces=bad.jsonl --out=labels", "line 1: missing field `sampled_solutions`"),
         ("train --train=bad.jsonl --out=probe --probe=.", "takes no --probe"),
+        ("eval --problems=problems.csv --out=e --probe=none --exit-signal=both", "has no probe"),
+        ("calibrate --problems=problems.csv --out=c --confidences=0.9,0", "from 0.1 to 1"),
+        ("serve --port=0 --probe=none --exit-signal=both", "needs a probe"),
         ("fit --problems=problems.csv --out=.", "probe.safetensors exists"),
         ("fit --problems=problems.csv --out=probe --probe=.", "takes no --probe"),
         ("fit --problems=problems.csv --out=probe --max-tokens=5", "no trace got a label"),

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tempfile::TempDir;
+use terminator_exit::Levels;
 use terminator_model::{Card, Files};
 
 use crate::binary::{Server, in_repository, serve, terminator};
@@ -40,8 +41,7 @@ fn a_killed_run_resumes_to_the_same_probe_whose_threshold_is_then_the_default() 
 
     let card = Card::find(&Files::Folder(killed.clone())).unwrap().unwrap();
     assert_eq!(card.markers, Some(["[THINK]".into(), "[/THINK]".into()]));
-    let card =
-        Card { levels: terminator_exit::Levels { threshold: Some(0.85), ..card.levels }, ..card };
+    let card = Card { levels: Levels { threshold: Some(0.85), ..card.levels }, ..card };
     fs::write(killed.join(Card::FILE_NAME), card.to_json().unwrap()).unwrap();
     let mut by_card = serve(&[killed.to_str().unwrap()]);
     let mut by_flag = serve(&["--exit-threshold=0.6", "--probe", killed.to_str().unwrap()]);

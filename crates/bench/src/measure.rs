@@ -8,6 +8,7 @@ use serde::Serialize;
 use terminator_engine::{
     Config, DraftTable, Engine, Event, ExitMode, Phase, Request, Sampling, Spelling, Thinking,
 };
+use terminator_exit::Rule;
 use terminator_load::Loaded;
 use terminator_model::Footprint;
 use terminator_step::{PAGE_TOKENS, Token, mix};
@@ -227,7 +228,7 @@ fn endless_thought(text: &[Token]) -> Thinking {
     Thinking {
         start: Phase::Inside,
         mode: ExitMode::On,
-        rule: terminator_exit::Rule { threshold: 1.0, ..Default::default() },
+        rule: Rule { threshold: 1.0, ..Rule::default() },
         ..Thinking::new(marker, marker, Arc::new(Unspelt))
     }
 }

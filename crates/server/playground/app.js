@@ -19,6 +19,7 @@ const rule = () => ({ threshold: number(controls.threshold), window: number(cont
 
 /** What the server says of its model; null until it has answered. */
 let server = null;
+const canExit = () => server.has_probe || server.signal === "trial";
 let messages = [];
 let replies = [];
 /** Stops the turn that is running, if one is. */
@@ -39,14 +40,15 @@ async function connect() {
   }
 }
 
-function welcome({ model, note, examples, has_probe: hasProbe, mode, threshold, window }) {
-  const lack = "This model is served with no probe, so there are no scores and no early exit.";
+function welcome({ model, note, examples, has_probe: hasProbe, signal, mode, threshold, window }) {
+  const lack = `This model is served with no probe, so there are no scores${canExit() ? "" : " and no early exit"}.`;
   byId("model").textContent = model;
   byId("note").textContent = hasProbe ? note : `${note}\n${lack}`.trim();
   const button = (text) => element("button", { textContent: text, onclick: () => submit(text) });
   byId("examples").replaceChildren(...examples.map(button));
-  controls.exit.disabled = !hasProbe;
-  controls.mode.value = hasProbe ? mode : "off";
+  controls.exit.disabled = !canExit();
+  for (const name of ["slider", "threshold", "window"]) controls[name].disabled = signal === "trial";
+  controls.mode.value = canExit() ? mode : "off";
   controls.threshold.value = Number(threshold.toPrecision(7));
   controls.window.value = window;
   controls.send.disabled = false;
@@ -57,7 +59,10 @@ function showRule() {
   if (!controls.threshold.validity.valid || !controls.window.validity.valid) return;
   const { threshold, window } = rule();
   controls.slider.value = threshold;
-  byId("rule").textContent = `Exits when ${votesNeeded(window)} of the last ${window} scores pass ${threshold}`;
+  const votes = `${votesNeeded(window)} of the last ${window} scores pass ${threshold}`;
+  const trial = `a trial answer passes ${Number(server?.confidence.toPrecision(7))}`;
+  const when = { probe: votes, trial, both: `${votes}, and then ${trial}` }[server?.signal ?? "probe"];
+  byId("rule").textContent = `Exits when ${when}`;
   replies.forEach((reply) => reply.tryRule(rule()));
 }
 
@@ -73,9 +78,9 @@ function prepare(question) {
   };
   const modes = controls.mode.value === "compare" ? ["on", "observe"] : [controls.mode.value];
   return modes.map((mode) => {
-    const exit = mode === "off" ? { mode } : { mode, ...rule(), return_scores: true };
+    const exit = mode === "off" ? { mode } : { mode, ...rule(), return_scores: server.has_probe };
     const run = new Run({ ...request, early_exit: exit }, server);
-    return new Reply(server.has_probe ? TITLES[mode] : server.model, run, key() !== "");
+    return new Reply(canExit() ? TITLES[mode] : server.model, run, key() !== "");
   });
 }
 

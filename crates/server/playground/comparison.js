@@ -15,6 +15,6 @@ export function comparison(withExit, without) {
   show("tokens", count, "tokens");
   show("seconds", (seconds) => seconds.toFixed(2), "s");
   // With no cut the two runs did the same work, and any gap between them is noise.
-  if (withExit.report?.cause !== "probe") banner.textContent = "The probe did not cut this thought, so nothing was saved.";
+  if (!withExit.exitedEarly) banner.textContent = "This thought was not cut, so nothing was saved.";
   return banner;
 }

@@ -53,7 +53,7 @@ export class Reply {
     if (state === "running") return answer ? "Answering…" : `Thinking… ${count(thinkingTokens)} tokens`;
     const parts = [];
     if (state === "stopped") parts.push(`Stopped after ${thought}`);
-    else if (report) parts.push(report.cause === "probe" ? `Early exit after ${thought}` : thought);
+    else if (report) parts.push(this.run.exitedEarly ? `Early exit after ${thought}` : thought);
     if (this.#isObserved && thinkingTokens) {
       parts.push(this.#cut ? `would exit at ${count(this.#cut)}` : "would not exit");
     } else if (report?.cause === "model" && this.#rule?.mode === "on") {
@@ -67,9 +67,10 @@ export class Reply {
     return this.run.request.early_exit?.mode === "observe";
   }
 
-  /** The report comes only after the answer, so the page applies the rule to the scores meanwhile. */
+  /** The report comes only after the answer, so the page applies the probe's rule meanwhile. */
   get #cut() {
-    const { scores, report } = this.run;
+    const { scores, report, runsTrials } = this.run;
+    if (runsTrials) return report?.trial_position ?? null;
     if (report && !this.#isObserved) return report.cause === "probe" ? report.position : null;
     return scores.length ? firstFire(scores, this.#rule) : null;
   }

@@ -22,8 +22,9 @@ export class Run {
   #isThinking;
 
   /** `markers` are the token ids that open and close a thought, if the model has any. */
-  constructor(request, { markers, prompt_opens_thought: isOpen }) {
+  constructor(request, { markers, prompt_opens_thought: isOpen, signal }) {
     this.request = request;
+    this.runsTrials = signal !== "probe";
     this.#markers = markers;
     this.#isThinking = isOpen;
   }
@@ -58,6 +59,10 @@ export class Run {
     this.answer += delta.content ?? "";
     for (const score of exit?.scores ?? []) this.scores.push(score);
     if (finishReason) [this.finishReason, this.report] = [finishReason, exit ?? null];
+  }
+
+  get exitedEarly() {
+    return ["probe", "trial"].includes(this.report?.cause);
   }
 
   /** Until the report comes, forced tokens look like thought: they differ in having no score. */

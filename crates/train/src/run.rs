@@ -52,9 +52,9 @@ impl Run {
     /// Whether the paper's layer might do better than `head`: there is something left to gain, and
     /// enough to learn it from.
     pub fn layer_may_beat(&self, head: &Head, config: &Config) -> bool {
-        let (geometry, counts) = (&config.geometry, self.train.counts);
-        let weights = geometry.hidden
-            * (geometry.qkv_width() + geometry.query_width() + 3 * geometry.intermediate);
+        let (tensors, counts) =
+            (config.last_layer().1.tensors(&config.geometry, 0), self.train.counts);
+        let weights: usize = tensors.matrices().map(|it| it.rows() * it.columns).sum();
         (counts.tokens_before + counts.tokens_after) * WEIGHTS_PER_TOKEN >= weights as u64
             && head.choice.validation.is_some_and(|figures| figures.macro_f1 < GOOD_ENOUGH)
     }

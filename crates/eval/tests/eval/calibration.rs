@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use terminator_eval::{Calibration, Study, Target, Verdict, calibrate};
+use terminator_eval::{Calibrations, Grid, Study, Target, Verdict, calibrate};
+use terminator_exit::{Gate, Levels, Signal};
 use terminator_lab::{Problem, Shard};
 
 use crate::model::{problems, reasoner, settled, study};
@@ -8,23 +9,54 @@ use crate::model::{problems, reasoner, settled, study};
 /// It takes 8 problems to prove, and no answer of those may change.
 const TARGET: Target = Target { max_answer_change: 0.33, confidence: 0.95 };
 
-fn run(study: &Study, problems: &[Problem], folder: &Path) -> Calibration {
-    calibrate(study, problems, TARGET, folder, Shard::WHOLE).unwrap().unwrap()
+fn run(study: &Study, problems: &[Problem], target: Target, folder: &Path) -> Calibrations {
+    let grid = Grid { exit_signal: vec![], thresholds: vec![], confidences: vec![], gate: 0.5 };
+    calibrate(study, problems, (target, &grid), folder, Shard::WHOLE).unwrap().unwrap()
 }
 
 #[test]
 fn the_threshold_stops_above_the_false_alarms() {
     let (reasoner, folder) = (reasoner(), tempfile::tempdir().unwrap());
-    let problems = problems(8);
-    let calibration = run(&study(&reasoner), &problems, folder.path());
-    let Verdict::Safe(chosen) = calibration.verdict else { panic!("{calibration}") };
-    assert_eq!((chosen.threshold, chosen.exits, chosen.changed), (0.6, 8, 0));
-    let changed: Vec<_> = calibration.candidates.iter().map(|it| it.changed).collect();
-    assert_eq!(changed, [0, 0, 0, 0, 0, 0, 0, 0, 2, 2, 2, 2]);
+    let calibration = run(&study(&reasoner), &problems(8), TARGET, folder.path());
+    let chosen = calibration.served().unwrap();
+    assert_eq!((chosen.rule.threshold, chosen.exits, chosen.changed), (0.6, 8, 0));
+    let changed: Vec<_> = calibration.signals[0].candidates.iter().map(|it| it.changed).collect();
+    assert_eq!(changed, [&[0; 20][..], &[2]].concat());
+    // With no paragraphs there are no trials.
+    let levels = Levels { signal: Some(Signal::Probe), threshold: Some(0.6), ..Levels::default() };
+    assert_eq!(calibration.levels(), levels);
 
     // The `!` is the first token to vote, and the sixth vote fires the window.
     let kept: usize = (0..8).map(|n| settled(n) + 5).sum();
     assert_eq!(chosen.saved, (8 * 340 - kept) as f64 / (8.0 * 340.0));
+}
+
+#[test]
+fn a_laxer_target_goes_on_down_the_ladder_as_a_fresh_run_would() {
+    let (reasoner, folder) = (reasoner(), tempfile::tempdir().unwrap());
+    let (study, problems) = (study(&reasoner), problems(16));
+    let (resumed, fresh) = (folder.path().join("resumed"), folder.path().join("fresh"));
+    let [strict, lax] = [0.2, 0.6].map(|max_answer_change| Target { max_answer_change, ..TARGET });
+    assert_eq!(run(&study, &problems, strict, &resumed).signals[0].candidates.len(), 21);
+    let calibration = run(&study, &problems, lax, &resumed);
+    assert_eq!(calibration.signals[0].candidates.len(), 24);
+    assert_eq!(calibration, run(&study, &problems, lax, &fresh));
+}
+
+/// Before its answer is found the model boxes a wrong one, with a confidence between 0.2 and 0.4.
+#[test]
+fn each_signal_is_proved_on_the_answers_that_its_own_cuts_give() {
+    let (reasoner, folder) = (reasoner(), tempfile::tempdir().unwrap());
+    let study = Study { instruction: Some("paragraphs"), ..study(&reasoner) };
+    let calibration = run(&study, &problems(8), TARGET, folder.path());
+    let both = Some(Gate { threshold: 0.5, confidence: 0.999 });
+    let levels =
+        Levels { signal: Some(Signal::Probe), threshold: Some(0.6), confidence: Some(0.999), both };
+    assert_eq!(calibration.levels(), levels);
+    let [trial, both] =
+        [1, 2].map(|signal| *calibration.signals[signal].candidates.last().unwrap());
+    assert!(trial.rule.confidence < 0.4 && trial.changed == 2, "{trial:?}");
+    assert_eq!((both.rule.confidence, both.exits, both.changed), (0.2, 4, 0));
 }
 
 #[test]
@@ -35,7 +67,7 @@ fn repeated_and_unanswered_problems_are_no_evidence() {
     problems[7].problem += &"?".repeat(20_000);
     // Only the thoughts of problems 0 and 1 end in time.
     let study = Study { max_tokens: Some(350), ..study(&reasoner) };
-    let calibration = run(&study, &problems, folder.path());
+    let calibration = run(&study, &problems, TARGET, folder.path());
     assert_eq!((calibration.problems, calibration.unanswered), (2, 3));
-    assert_eq!(calibration.verdict, Verdict::TooFewProblems);
+    assert!(calibration.signals.iter().all(|signal| signal.verdict == Verdict::TooFewProblems));
 }

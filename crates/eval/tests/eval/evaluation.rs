@@ -1,7 +1,9 @@
 use std::fs;
 
 use serde_json::json;
+use terminator_engine::ExitCause;
 use terminator_eval::{Comparison, Evaluation, Study, Suite};
+use terminator_exit::{Rule, Signal};
 
 use crate::model::{evaluation, problems, reasoner, reasoner_with, report, row, settled, study};
 
@@ -61,6 +63,29 @@ fn each_method_cuts_where_its_rule_says() {
     };
     assert!(confidence(-9) == confidence(-3) && confidence(1) == confidence(9));
     assert!(confidence(1) > confidence(-3) + 0.5);
+}
+
+/// Trials close on problems 0 and 2, whose answers settle after 30 and 110 tokens. The gated trial
+/// waits for the probe's votes, which at 0.7 come 25 tokens later.
+#[test]
+fn trials_are_replayed_where_the_engine_runs_them() {
+    let (reasoner, folder) = (reasoner(), tempfile::tempdir().unwrap());
+    let (study, suite) = (Study { instruction: Some("paragraphs"), ..study(&reasoner) }, suite(4));
+    let [trial, both] =
+        [Signal::Trial, Signal::Both].map(|signal| Rule { signal, ..Rule::default() });
+    let usual = evaluation(&study, &suite, folder.path());
+    let evaluation =
+        Evaluation { rule: both, other_rules: &[trial], extras: &[], timed: 4, ..usual };
+    let (summary, page) = report(&evaluation, &[]);
+    assert_eq!(summary["methods"].as_array().unwrap().len(), 4);
+    for (name, threshold, kept) in [("trial", None, [36, 156]), ("both", Some(0.7), [76, 156])] {
+        let row = row(&summary, name, threshold);
+        assert_eq!(row["thinking_tokens"]["value"], f64::from(kept[0] + 320 + kept[1] + 400) / 4.0);
+        assert_eq!(row["accuracy"]["value"], 1.0);
+        assert!(row["probing_tokens"]["value"].as_f64().unwrap() > 0.0);
+    }
+    assert_eq!(reasoner.engine().stats().exits(ExitCause::Trial).get(), 4, "in the timed runs");
+    assert!(summary["lead_over_budget"].is_object() && !page.contains("No plot"), "{summary}");
 }
 
 /// As the templates of Qwen3's Thinking-2507 models do.

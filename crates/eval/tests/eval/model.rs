@@ -2,16 +2,20 @@
 //!
 //! On problem `N=n` it finds the answer, `n + 100`, with token [`settled`] of its thought, a `!`,
 //! and then thinks for 250 more. It says "Wait" at the start and four tokens after the `!`.
+//! Asked for paragraphs, it ends one after 36 tokens and every 40 from there. It closes its thought
+//! after a trial answer only if `n` is even.
 
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use serde_json::{Value, json};
 use terminator_engine::scripted::{Script, Scripted};
 use terminator_engine::{Config, Engine, Sampling};
-use terminator_eval::{Comparison, Evaluation, Study, Suite, Summary};
+use terminator_eval::{Comparison, Evaluation, Extra, Study, Suite, Summary};
+use terminator_exit::Rule;
 use terminator_lab::{Problem, Reasoner, Shard};
 use terminator_step::Token;
 use terminator_text::{Files, Text, Tokenizer};
@@ -39,20 +43,24 @@ impl Script for Model {
         let found = reply.contains('!');
         let answer = if found { n + 100 } else { 0 };
         let after = |cue| reply.split_once(cue).map(|parts| parts.1);
-        let (plan, written) = if let Some(written) = after("**Final Answer**\n\\boxed") {
-            let close = if n % 2 == 0 { "</think>" } else { "" };
-            (format!("{{{answer}}}{close}{}", "~".repeat(20)), written)
-        } else if let Some(written) = after("\\[ \\boxed{") {
-            (format!("{answer}}}{}", if found { "" } else { " Hmm" }), written)
-        } else if let Some(written) = after("</think>") {
+        let (plan, written) = if let Some(written) = after("</think>") {
             let plan = match prompt.contains("def ") {
                 true => format!("```python\ndef f():\n    return {answer}\n```"),
                 false => format!("\\boxed{{{answer}}}"),
             };
             (plan, written.trim_start())
+        } else if let Some(written) = after("**Final Answer**\n\\boxed") {
+            let close = if n % 2 == 0 { "</think>" } else { "" };
+            (format!("{{{answer}}}{close}{}", "~".repeat(20)), written)
+        } else if let Some(written) = after("\\[ \\boxed{") {
+            (format!("{answer}}}{}", if found { "" } else { " Hmm" }), written)
         } else {
             let (search, checks) = (".".repeat(settled(n) - 5), "~".repeat(239));
-            (format!("<think>Wait{search}!~~~~Wait<b>{checks}</think>"), &*reply)
+            let mut thought = format!("Wait{search}!~~~~Wait<b>{checks}");
+            for end in (36..thought.len()).step_by(40).filter(|_| prompt.contains("paragraphs")) {
+                thought.replace_range(end - 2..end, "\n\n");
+            }
+            (format!("<think>{thought}</think>"), &*reply)
         };
         // A draft may stray from the plan, and what follows it is thrown away.
         let rest = plan.strip_prefix(written).filter(|rest| !rest.is_empty());
@@ -109,9 +117,19 @@ pub fn problems(count: u64) -> Vec<Problem> {
     (0..count).map(problem).collect()
 }
 
-/// At threshold 0.7, with one trace for each problem and none timed.
+/// The probe at 0.7 against everything, with one trace for each problem and none timed.
 pub fn evaluation<'a>(study: &'a Study, suite: &'a Suite, folder: &'a Path) -> Evaluation<'a> {
-    Evaluation { study, suite, threshold: 0.7, samples: 1, timed: 0, folder, shard: Shard::WHOLE }
+    Evaluation {
+        study,
+        suite,
+        rule: Rule::default(),
+        other_rules: &[],
+        extras: Extra::value_variants(),
+        samples: 1,
+        timed: 0,
+        folder,
+        shard: Shard::WHOLE,
+    }
 }
 
 /// The JSON and the page.

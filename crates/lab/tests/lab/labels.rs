@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use terminator_engine::scripted::Scripted;
 use terminator_engine::{Config, Engine, Sampling};
 use terminator_lab::label::{self, Labelling, Method, Settings, Summary};
-use terminator_lab::{Example, Reasoner, Shard, batch, jsonl};
+use terminator_lab::{Example, Reasoner, Shard, Trace, batch, jsonl};
 use terminator_step::Token;
 use terminator_text::{Files, Text};
 
@@ -93,6 +93,32 @@ fn the_label_turns_where_exits_settle_and_not_at_the_first_mention() {
     assert_eq!(label(folder.path(), &solutions, Method::Settled(&reasoner)).unwrap(), summary);
     assert_eq!(reasoner.engine().stats().generated_tokens.get(), generated);
     assert_fails(label(folder.path(), &others, Method::Settled(&reasoner)), "other traces");
+}
+
+#[test]
+fn stored_trials_give_the_label_with_no_run_unless_none_has_the_answer() {
+    let (reasoner, text) = (reasoner(), text());
+    let encode = |words: &str| text.tokenizer().encode(words, false).unwrap();
+    let output = encode(&format!("<think>{}</think>\\boxed{{42}}", THOUGHT.repeat(3)));
+    let (cue, length) =
+        (reasoner.decode(reasoner.cue()).unwrap(), encode(&THOUGHT.repeat(3)).len());
+    let needed = |answers: [&str; 4]| {
+        let trial = |(answer, position): (&str, usize)| {
+            let text = format!("{}{answer}}}", if cue.ends_with('{') { "" } else { "{" });
+            json!({"position": position, "token_ids": encode(&text), "log_probs": [], "closed": false})
+        };
+        let trace = json!({"prompt_token_ids": [5], "sampled_solutions": [{
+            "reasoning_content": THOUGHT.repeat(3), "content": r"\boxed{42}", "token_ids": output,
+            "trials": Vec::from_iter(answers.into_iter().zip([20, 30, 40, 50]).map(trial)),
+        }]});
+        let run =
+            serde_json::from_value::<Trace>(trace).unwrap().run(0, &text, None).unwrap().unwrap();
+        let settled = batch::block_on(label::settled_point(&reasoner, &run)).unwrap().unwrap();
+        (settled.cuts == 0).then_some(settled.needed)
+    };
+    assert_eq!(needed(["42", "7", "42.0", "42"]), Some(30));
+    assert_eq!(needed(["42", "42", "42", "7"]), Some(length));
+    assert_eq!(needed(["1", "2", "3", "4"]), None);
 }
 
 #[test]

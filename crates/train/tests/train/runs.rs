@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use candle_core::{Device, safetensors};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use terminator_lab::StateCache;
+use terminator_model::card::Size;
 use terminator_model::{Card, Decoder, Files, Model};
 use terminator_ops::{AttentionSpec, Portable};
 use terminator_step::{Chunk, Draw, Executor, Limits, Sample};
-use terminator_train::{Dataset, Recipe, Run};
+use terminator_train::{Dataset, Head, Recipe, Run};
 
 use crate::fixture::{Tiny, path};
 
@@ -52,7 +54,7 @@ impl Decoder for Failing {
 
 fn execute(tiny: &Tiny, run: &Run, out: &Path, sound_passes: usize) -> Result<Card> {
     let load = || Ok((Box::new(Failing(tiny.model(), sound_passes)) as _, tiny.probe()));
-    run.execute(out, &tiny.0.config, load)
+    run.execute(out, &tiny.0.config, None, load)
 }
 
 fn assert_refused<T>(result: Result<T>, cause: &str) {
@@ -101,6 +103,44 @@ fn a_finished_run_leaves_a_probe_that_serves_and_is_never_overwritten() {
     assert_eq!(fs::read_dir(out.path()).unwrap().count(), 2);
     assert_serves_as_validated("ministral", out.path());
     assert_refused(execute(&tiny, &tiny.run(2, 2), out.path(), usize::MAX), "has a probe already");
+}
+
+/// `work` takes the cached states. The model loads only if it `may_load`.
+fn head(tiny: &Tiny, sizes: &[Size], work: &Path, may_load: bool) -> Head {
+    let config = &tiny.0.config;
+    let cache = StateCache::new(work, config.layers.len(), config.geometry.hidden, 3, 1 << 30);
+    let load = || may_load.then(|| Box::new(tiny.model()) as _).context("it ran the model again");
+    tiny.run(1, 3).train_head(work, config, (&cache, sizes), load).unwrap()
+}
+
+#[test]
+fn a_head_of_each_size_is_the_best_that_was_tried_and_serves_as_validated() {
+    let (tiny, work) = (Tiny::open("ministral"), TempDir::new().unwrap());
+    for size in [Size::Linear, Size::Mlp] {
+        let (head, out) =
+            (head(&tiny, &[size], work.path(), size == Size::Linear), TempDir::new().unwrap());
+        let losses: Vec<_> = head.candidates.iter().map(|it| it.loss()).collect();
+        assert!(losses.iter().all(|&loss| head.choice.loss() <= loss), "{losses:?}");
+        assert!(head.choice.loss() < 0.9 * 2f64.ln(), "it is no better than a coin: {losses:?}");
+        let card = tiny.run(1, 3).write_head(out.path(), &tiny.0.config, head).unwrap();
+        assert_eq!((card.size, card.layer), (size, None));
+        let (served, validated) = served_and_validated_loss("ministral", out.path());
+        // The cached states are bf16.
+        assert!((served - validated).abs() < 0.005, "{served} is not {validated}");
+    }
+}
+
+#[test]
+fn of_a_head_and_a_layer_the_one_that_validates_better_is_written() {
+    let (tiny, work) = (Tiny::open("ministral"), TempDir::new().unwrap());
+    for (loss, size) in [(0.0, Size::Linear), (9.0, Size::Layer)] {
+        let (mut head, out) =
+            (head(&tiny, &[Size::Linear], work.path(), true), TempDir::new().unwrap());
+        head.choice.validation.as_mut().unwrap().loss = loss;
+        let load = || Ok((Box::new(tiny.model()) as _, tiny.probe()));
+        let card = tiny.run(1, 3).execute(out.path(), &tiny.0.config, Some(head), load).unwrap();
+        assert_eq!(card.size, size);
+    }
 }
 
 #[test]
