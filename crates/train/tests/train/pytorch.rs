@@ -54,7 +54,7 @@ fn so_has_a_step_in_chunks() {
 fn twenty_steps_end_at_its_validation_figures() {
     let (tiny, out) = (Tiny::open("ministral"), TempDir::new().unwrap());
     let load = || Ok((Box::new(tiny.model()) as _, tiny.probe()));
-    let card = tiny.run(20, 3).execute(out.path(), &tiny.0.config, load).unwrap();
+    let card = tiny.run(20, 3).execute(out.path(), &tiny.0.config, None, load).unwrap();
     let figures = card.validation.unwrap();
     let figures = [figures.loss, figures.accuracy, figures.macro_f1].map(|figure| figure as f32);
     let figures = Tensor::new(&figures, &Device::Cpu).unwrap();
