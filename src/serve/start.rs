@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use terminator_engine::{DraftTable, Engine, Request};
-use terminator_load::{read_text, sampling};
-use terminator_model::{Blob, Generation, Package};
+use terminator_engine::DraftTable;
+use terminator_load::Running;
+use terminator_model::{Blob, Package};
 use terminator_server::{Config, Welcome};
 
 use super::args::{EngineArgs, ServeArgs, Speculation};
@@ -18,34 +18,21 @@ use crate::demo;
 pub fn start(args: &ServeArgs, address: SocketAddr) -> Result<(Config, String)> {
     let began = Instant::now();
     let package = args.model.open()?;
-    let (files, signal) = (&package.files, args.exit.exit_signal);
+    let signal = args.exit.exit_signal;
     if let Some(signal) = signal.filter(|it| it.needs_probe() && package.probe.is_none()) {
         bail!("--exit-signal {signal} needs a probe: name one with --probe, or take `trial`");
     }
-    let generation = Generation::read(files)?;
     let draft_table = draft_table(&args.engine, &package)?;
-    let parse_text = read_text(files, &generation)?;
-    let (text, loaded) = std::thread::scope(|scope| {
-        let text = scope.spawn(parse_text);
-        let loaded = args.model.load(&package);
-        (text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), loaded)
-    });
-    let (loaded, text) = (loaded?, text?);
-
-    // Defaults that the engine refuses would fail every request.
-    let mut usual = Request { sampling: sampling(&generation), ..Request::new(vec![0]) };
-    usual.stopping.end_tokens = text.end_tokens().into();
-    terminator_engine::check(&usual, &loaded.executor.limits())
-        .with_context(|| format!("cannot use the generation settings of {files}"))?;
-
     let has_draft_table = draft_table.is_some();
     let engine = terminator_engine::Config {
         max_queued: args.engine.max_num_queued_reqs as usize,
         prefix_caching: !args.engine.no_enable_prefix_caching,
-        idle_cache_tokens: loaded.idle_cache_tokens,
         speculation: args.engine.speculation == Speculation::Auto,
         draft_table,
+        ..Default::default()
     };
+    let Running { engine, text, sampling, device, footprint } =
+        args.model.start(&package, engine)?;
     let (name, aliases) = match &args.served_model_name[..] {
         [name, aliases @ ..] => (name, aliases.to_vec()),
         [] => (&package.name, Vec::new()),
@@ -53,12 +40,12 @@ pub fn start(args: &ServeArgs, address: SocketAddr) -> Result<(Config, String)> 
     let config = Config {
         aliases,
         api_keys: args.api_keys(),
-        sampling: usual.sampling,
+        sampling,
         exit: args.exit.defaults(package.probe.as_ref()),
         welcome: if args.model.is_demo() { demo::WELCOME } else { Welcome::default() },
         drain: Duration::from_secs(args.shutdown_timeout.into()),
         step_timeout: Duration::from_secs(args.step_timeout as u64),
-        ..Config::new(name, Engine::start(loaded.executor, engine), text)
+        ..Config::new(name, engine, text)
     };
     config.forced_tokens(&config.exit.message).context("cannot use --exit-message")?;
     if let Some(lack) = signal.and_then(|signal| config.lacks(signal)) {
@@ -68,8 +55,8 @@ pub fn start(args: &ServeArgs, address: SocketAddr) -> Result<(Config, String)> 
         args,
         package: &package,
         config: &config,
-        device: &loaded.device,
-        footprint: loaded.footprint,
+        device: &device,
+        footprint,
         has_draft_table,
         address,
         elapsed: began.elapsed(),

@@ -10,7 +10,7 @@ async fn the_probe_cuts_the_thought_and_keeps_the_answer() {
     let server = Server::start(&mut serve(&[]));
     let card = Card::find(&Files::Folder(in_repository("demo"))).unwrap().unwrap();
     let rule = format!("6 of the last 10 scores pass {}", card.levels.threshold.unwrap());
-    for expected in ["This is a demo", &rule, "serve acnagle/"] {
+    for expected in ["This is a demo", &rule, "serve smollm3-3b"] {
         assert!(server.summary.contains(expected), "{}", server.summary);
     }
     let cut = &server.reply(json!({})).await["choices"][0];

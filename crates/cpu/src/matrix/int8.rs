@@ -28,14 +28,18 @@ pub struct Int8Tile {
     lowest_rung: u16,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
-pub struct Int8Inputs {
-    quads: [[i8; 4]; DEPTH / 4],
+pub struct Int8Inputs<Quad> {
+    quads: [Quad; DEPTH / 4],
     scale: f32,
     /// See [`Simd::counts`].
     excess: i32,
 }
+
+// SAFETY: every field is `Pod`. Each `Simd::Quad` is made of bytes, and eight of any such type end on
+// a multiple of four, so there is no padding.
+unsafe impl<Quad: Pod> Pod for Int8Inputs<Quad> {}
 
 #[inline(always)]
 fn inverse(scale: f32) -> f32 {
@@ -75,7 +79,7 @@ impl Int8Tile {
 
 impl Tile for Int8Tile {
     const IS_INT8: bool = true;
-    type Inputs<S: Simd> = Int8Inputs;
+    type Inputs<S: Simd> = Int8Inputs<S::Quad>;
 
     #[inline(always)]
     fn new(weights: &[[bf16; DEPTH]; PANEL], _: &Mutex<Vec<Spill>>) -> Self {
@@ -113,22 +117,18 @@ impl Tile for Int8Tile {
     }
 
     #[inline(always)]
-    fn set_inputs<S: Simd>(inputs: &mut Int8Inputs, values: &[f32; DEPTH]) {
-        let mut largest = lanes::magnitude(values);
-        if S::SUMS_PAIRS {
-            let mut sums = [0.0; DEPTH / 2];
-            for (sum, [first, second]) in sums.iter_mut().zip(values.as_chunks().0) {
-                *sum = first + second;
-            }
-            // Rounding both inputs away from zero takes their sum from 127 to 128 at most.
-            largest = lanes::magnitude(&[largest, lanes::magnitude(&sums)]);
+    fn set_inputs<S: Simd>(inputs: &mut Int8Inputs<S::Quad>, values: &[f32; DEPTH]) {
+        let (scale, mut levels) = (lanes::magnitude(values) / 127.0, [0; DEPTH]);
+        for (level, value) in levels.iter_mut().zip(values) {
+            *level = lanes::round(value * inverse(scale)) as i8;
         }
-        let (scale, mut sum) = (largest / 127.0, 0);
-        for (byte, value) in inputs.quads.as_flattened_mut().iter_mut().zip(values) {
-            *byte = lanes::round(value * inverse(scale)) as i8;
-            sum += i32::from(*byte);
+        let mut excess = 0;
+        for (quad, &levels) in inputs.quads.iter_mut().zip(levels.as_chunks().0) {
+            let more;
+            (*quad, more) = S::quad(levels);
+            excess += more;
         }
-        (inputs.scale, inputs.excess) = (scale, sum * Quads::ZERO);
+        (inputs.scale, inputs.excess) = (scale, excess);
     }
 
     #[inline(always)]
@@ -137,7 +137,7 @@ impl Tile for Int8Tile {
         simd: S,
         _: &[Spill],
         sums: &mut [S::Sums; ROWS],
-        inputs: &[Int8Inputs; ROWS],
+        inputs: &[Int8Inputs<S::Quad>; ROWS],
         prefetch: &mut Prefetch,
     ) {
         let mut counts = [simd.counts(0); ROWS];

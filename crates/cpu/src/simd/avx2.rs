@@ -36,8 +36,9 @@ impl Simd for Avx2 {
     const INT8_ROWS: usize = 2;
     const CHEAP_ROWS: usize = 3;
     const UNPACKS: bool = true;
-    const SUMS_PAIRS: bool = true;
     type Input = f32;
+    /// The inputs, then a mask of the weights to complement.
+    type Quad = [[i8; 4]; 2];
     type Sums = [__m256; 4];
     type Counts = [__m256i; 4];
 
@@ -113,6 +114,21 @@ impl Simd for Avx2 {
         }
     }
 
+    /// Two neighbouring products are summed in 16 bits, which they fit if their signs differ. Where
+    /// they do not, the second input is negated and its weights complemented.
+    #[inline(always)]
+    fn quad(mut levels: [i8; 4]) -> (Self::Quad, i32) {
+        let (mut mask, mut excess) = ([0; 4], 0);
+        for second in [1, 3] {
+            mask[second] = !((levels[second - 1] ^ levels[second]) >> 7);
+            levels[second] = (levels[second] ^ mask[second]).wrapping_sub(mask[second]);
+        }
+        for (level, mask) in levels.into_iter().zip(mask) {
+            excess += i32::from(level) * (Quads::ZERO + i32::from(mask));
+        }
+        ([levels, mask], excess)
+    }
+
     #[inline(always)]
     fn counts(self, excess: i32) -> Self::Counts {
         unsafe { [_mm256_set1_epi32(-excess); 4] }
@@ -123,13 +139,14 @@ impl Simd for Avx2 {
         self,
         counts: &mut [Self::Counts; ROWS],
         weights: &[Quads; 2],
-        inputs: [&[i8; 4]; ROWS],
+        inputs: [&Self::Quad; ROWS],
     ) {
         unsafe {
             let weights = transmute::<&[Quads; 2], &[__m256i; 4]>(weights);
             for (part, &weights) in weights.iter().enumerate() {
-                for (counts, inputs) in counts.iter_mut().zip(inputs) {
-                    let pairs = _mm256_maddubs_epi16(weights, _mm256_set1_epi32(cast(*inputs)));
+                for (counts, &[levels, mask]) in counts.iter_mut().zip(inputs) {
+                    let weights = _mm256_xor_si256(weights, _mm256_set1_epi32(cast(mask)));
+                    let pairs = _mm256_maddubs_epi16(weights, _mm256_set1_epi32(cast(levels)));
                     let quads = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
                     counts[part] = _mm256_add_epi32(counts[part], quads);
                 }

@@ -33,6 +33,7 @@ impl Simd for Avx512 {
     const UNPACKS: bool = true;
     const PACKS_CACHE: bool = true;
     type Input = bf16;
+    type Quad = [i8; 4];
     type Sums = [__m512; 2];
     type Counts = [__m512i; 2];
 

@@ -55,11 +55,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const UNPACKS: bool = false;
     /// Whether it keeps the cache in 12 bits. With few [`Simd::ROWS`], unpacking costs more than it saves.
     const PACKS_CACHE: bool = false;
-    /// Whether [`Simd::add_quads`] sums two neighbouring products in 16 bits. They fit if the two
-    /// inputs add up to at most 128, either way, which coarsens inputs by about a third of a bit.
-    const SUMS_PAIRS: bool = false;
     /// An activation as [`Simd::add_pairs`] reads it.
     type Input: Pod + Send + Sync;
+    /// Four rounded activations as [`Simd::add_quads`] reads them. It is made of bytes.
+    type Quad: Pod + Send + Sync;
     /// [`PANEL`] f32 in registers.
     type Sums: Copy;
     /// [`PANEL`] i32 in registers.
@@ -104,15 +103,21 @@ pub trait Simd: Copy + Send + Sync + 'static {
         inputs: [&[Self::Input; 2]; ROWS],
     );
 
-    /// Where a run of [`Simd::add_quads`] starts. `excess` is [`Quads::ZERO`] times the sum of its inputs.
+    /// `levels`, none of them -128, and by how much their product with stored weights exceeds the true one.
+    #[inline(always)]
+    fn quad(levels: [i8; 4]) -> (Self::Quad, i32) {
+        (cast(levels), Quads::ZERO * levels.map(i32::from).iter().sum::<i32>())
+    }
+
+    /// Where a run of [`Simd::add_quads`] starts. `excess` is the sum of that of its inputs.
     fn counts(self, excess: i32) -> Self::Counts;
 
-    /// `counts[row][output] += weights[output] · inputs[row]`. No input is -128.
+    /// `counts[row][output] += weights[output] · inputs[row]`.
     fn add_quads<const ROWS: usize>(
         self,
         counts: &mut [Self::Counts; ROWS],
         weights: &[Quads; 2],
-        inputs: [&[i8; 4]; ROWS],
+        inputs: [&Self::Quad; ROWS],
     );
 
     /// `sums += counts * scales * scale`.

@@ -51,6 +51,7 @@ impl Simd for Neon {
     const INT8_ROWS: usize = 2;
     const CHEAP_ROWS: usize = 3;
     type Input = f32;
+    type Quad = [i8; 4];
     type Sums = [float32x4_t; 8];
     type Counts = [int32x4_t; 8];
 

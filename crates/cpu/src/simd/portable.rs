@@ -19,6 +19,7 @@ impl Simd for Portable {
     const INT8_ROWS: usize = 1;
     const CHEAP_ROWS: usize = 1;
     type Input = f32;
+    type Quad = [i8; 4];
     type Sums = [[f32; PANEL / 2]; 2];
     type Counts = [[i32; PANEL / 2]; 2];
 

@@ -196,7 +196,7 @@ fn requests_that_could_not_run_are_refused_by_field() {
     };
     assert!(refused(|it| it.prompt = vec![0; 32]).contains("maximum context length is 32 tokens"));
     assert!(refused(|it| it.prompt.clear()).starts_with("prompt:"));
-    assert!(refused(|it| it.prompt = vec![15]).starts_with("prompt: token 15"));
+    assert!(refused(|it| it.prompt = vec![18]).starts_with("prompt: token 18"));
     assert!(refused(|it| it.sampling.logit_bias = vec![(99, 1.0)]).starts_with("logit_bias:"));
     assert!(refused(|it| it.sampling.temperature = f32::NAN).starts_with("temperature:"));
     assert!(refused(|it| it.thinking = Some(thinking())).ends_with("no probe"));

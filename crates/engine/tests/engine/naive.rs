@@ -316,7 +316,7 @@ fn every_choice_equals_the_naive_loop() {
 #[test]
 fn trials_pass_where_the_naive_loop_says() {
     compare(
-        60,
+        150,
         |limits, _| (limits.context, limits.pages) = (300, 200),
         |request, rng| {
             let confidence = pick(rng, &[0.5, 0.8, 0.95]);
@@ -332,7 +332,7 @@ fn trials_pass_where_the_naive_loop_says() {
 #[test]
 fn trials_that_fail_or_lack_pages_leave_no_mark() {
     compare(
-        100,
+        300,
         |limits, rng| (limits.context, limits.pages) = (300, rng.random_range(7..16)),
         |request, rng| add_trials(request, rng, 1.0),
         |stats| [&stats.trials, &stats.skipped_trials, &stats.preemptions].map(Counter::get).into(),

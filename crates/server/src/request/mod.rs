@@ -8,7 +8,7 @@ mod thinking;
 mod unhonoured;
 
 use axum::http::StatusCode;
-use terminator_engine::{ExitMode, Phase, Request, Thinking};
+use terminator_engine::{ExitMode, Phase, Request};
 use terminator_step::Token;
 use terminator_text::{Conversation, Ending, Prompt, Rules, StreamOptions};
 
@@ -129,7 +129,7 @@ impl Task {
                 sampling: sampling.clone(),
                 stopping: stopping.clone(),
                 cache_scope: cache_scope.clone(),
-                thinking: thinking.clone().map(|it| Thinking { start: self.phase(prompt), ..it }),
+                thinking: thinking.clone().map(|it| self.thinking.starting(self.phase(prompt), it)),
                 constraint: constraint.as_ref().map(|constraint| constraint.fork()),
             })?;
             for events in streams {
@@ -169,9 +169,11 @@ impl Task {
         if self.leaves_thought_alone() { ExitMode::Off } else { config.exit.mode }
     }
 
+    /// A template has had its say on whether to think, which a system message may have overruled.
     /// Raw text that must fit a format may not begin with a thought that nobody asked for.
     fn phase(&self, prompt: &Prompt) -> Phase {
         match prompt.phase {
+            phase if self.conversation().is_some() => phase,
             Phase::Before if self.thinking.is_off() => Phase::After,
             Phase::Before if self.leaves_thought_alone() && self.format.is_some() => Phase::After,
             phase => phase,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use terminator_engine::{ExitMode, Thinking};
+use terminator_engine::{ExitMode, Phase, Thinking};
 use terminator_exit::{Rule, Signal};
 
 use crate::Config;
@@ -118,7 +118,6 @@ impl ThinkingOptions {
     }
 
     /// `None` for a model that does not think. `usual` is the mode of a request that names none.
-    /// The caller sets `start` for each prompt.
     pub fn thinking(&self, config: &Config, usual: ExitMode) -> Result<Option<Thinking>> {
         let unset = EarlyExit::default();
         let exit = self.early_exit().unwrap_or(&unset);
@@ -151,9 +150,6 @@ impl ThinkingOptions {
         let budgets =
             [self.thinking_token_budget, self.reasoning_budget_tokens, self.thinking_budget_tokens];
         let budget = budgets.into_iter().flatten().filter_map(Integer::count).min();
-        // A template may open the thought whatever it is told, which then closes at once.
-        let (budget, message) =
-            if self.is_off() { (Some(0), Vec::new()) } else { (budget, message) };
         Ok(Some(Thinking {
             mode,
             rule,
@@ -163,6 +159,15 @@ impl ThinkingOptions {
             message,
             ..thinking
         }))
+    }
+
+    /// `thinking` for a prompt that ends in phase `start`. A template may open the thought whatever
+    /// it is told, and with thinking off that closes at once.
+    pub fn starting(&self, start: Phase, thinking: Thinking) -> Thinking {
+        match start == Phase::Inside && self.is_off() {
+            true => Thinking { start, budget: Some(0), message: Vec::new(), ..thinking },
+            false => Thinking { start, ..thinking },
+        }
     }
 
     fn early_exit(&self) -> Option<&EarlyExit> {

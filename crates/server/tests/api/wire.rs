@@ -20,7 +20,7 @@ async fn a_whole_reply_has_openais_shape() {
         "id": null, "created": null, "object": "chat.completion", "model": "tiny/model",
         "choices": [{
             "index": 0, "message": message, "logprobs": null, "finish_reason": "stop",
-            "early_exit": {"cause": "model", "position": 5, "probe_position": null},
+            "early_exit": {"cause": "model", "position": 5, "probe_position": null, "trial_position": null, "trial_tokens": 0},
         }],
         "usage": {
             "prompt_tokens": 21, "completion_tokens": 21, "total_tokens": 42,
