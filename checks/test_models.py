@@ -2,6 +2,7 @@
 
 import json
 import os
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -18,7 +19,8 @@ CONFIGS = [(f"Qwen3-{size}B.config.json", {}) for size in ("0.6", "1.7", "4", "8
     ("Ministral-3-3B.config.RECONSTRUCTED.json", {}),
     ("Qwen3-8B.config.json", {"model_type": "qwen2"}),
 ]
-SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+# SMOLLM=HuggingFaceTB/SmolLM3-3B checks the larger model, in 20 GB of memory.
+SMOLLM = os.environ.get("SMOLLM", "HuggingFaceTB/SmolLM2-360M-Instruct")
 CONVERSATIONS = [
     [{"role": "user", "content": "Why is the sky blue?"}],
     [
@@ -77,7 +79,7 @@ def assert_reads_as_in_transformers(config, tmp_path):
 
 
 def test_smollm_gives_the_prompt_ids_and_greedy_tokens_of_transformers(serve):
-    client = serve(SMOLLM, "--device=cpu").client
+    client = serve(SMOLLM, "--device=cpu", "--max-model-len=1024").client
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
     model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     behind = []
