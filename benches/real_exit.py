@@ -2,7 +2,7 @@
 """The exit on a running server with a real model, as a client meets it.
 
 answer    The time to the whole answer with the server's exit and without, one request at a time.
-overhead  What trials that never pass add to the time of the same tokens, with and without the probe.
+overhead  What trials that never pass add to the time of the same tokens, gated or not.
 others    Prompts that are not sums. It prints each reply that was cut beside its uncut twin.
 """
 

@@ -59,7 +59,11 @@ def test_a_fitted_probe_saves_thinking_and_keeps_answers(folder, serve, tmp_path
     assert len(set(traced)) == len(traced) == len(rows) - calibrated
     assert card["threshold"] is not None
     assert all((out / name).stat().st_size > 0 for name in ("drafts.bin", "report.html"))
-    for flag, cause in [("--epochs=9", "trained with epochs"), ("--confidence=0.5", "calibrated")]:
+    other_size = "mlp" if card["size"] == "linear" else "linear"
+    refusals = [(f"--probe-size={other_size}", "has the size"), ("--confidence=0.5", "calibrated")]
+    if card["size"] == "layer":
+        refusals.append(("--epochs=9", "trained with epochs"))
+    for flag, cause in refusals:
         refusal = subprocess.run([*command, flag], capture_output=True, text=True, check=False)
         assert refusal.returncode == 1 and cause in refusal.stderr
 

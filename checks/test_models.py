@@ -2,7 +2,6 @@
 
 import json
 import os
-import os
 import re
 import subprocess
 from pathlib import Path

@@ -84,7 +84,7 @@ pub fn write_card(
     calibration: &Calibrations,
     folder: &Path,
 ) -> Result<()> {
-    let levels = calibration.levels();
+    let levels = calibration.levels(probe.levels);
     let earlier = Card::find(&Files::Folder(folder.into()))?.map(|card| card.levels);
     if let Some(earlier) = earlier.filter(|&it| it != levels && it != Default::default()) {
         println!("This replaces {} in {}.", serde_json::to_string(&earlier)?, folder.display());

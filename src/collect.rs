@@ -60,7 +60,11 @@ pub fn run(args: CollectArgs) -> Result<()> {
             let identity = reasoning::identity(&model, &package);
             let settings = Settings { max_tokens: sampling.token_limit(), ..settings(identity) };
             let thoughts = problems.len() * settings.samples;
-            let cache = args.states.as_ref().map(|it| state_cache(it, &package.config, thoughts));
+            let cache = args
+                .states
+                .as_ref()
+                .map(|it| state_cache(it, &model, &package, thoughts))
+                .transpose()?;
             let collection = Collection::open(out, &problems, settings)?;
             let reasoner = reasoning::start(&model, &package, sampling, cache.as_ref())?;
             collection.run(Source::Local(&reasoner, cache.as_ref()))?

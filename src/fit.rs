@@ -115,6 +115,11 @@ impl FitArgs {
     /// A finished probe is never trained again, nor is a proven one calibrated for another target.
     fn ensure_same_as(&self, card: &Card) -> Result<()> {
         let out = self.out.display();
+        ensure!(
+            self.recipe.size_or(ProbeSize::Auto)?.allows(card.size),
+            "the probe in {out} has the size {}: choose another --out",
+            json!(card.size)
+        );
         for (name, asked) in json!(self.recipe).as_object().into_iter().flatten() {
             let used = &card.recipe[name];
             ensure!(
@@ -122,11 +127,6 @@ impl FitArgs {
                 "the probe in {out} was trained with {name} {used}: choose another --out"
             );
         }
-        ensure!(
-            self.recipe.size_or(ProbeSize::Auto).allows(card.size),
-            "the probe in {out} has the size {}: choose another --out",
-            json!(card.size)
-        );
         let target = card.calibration.as_ref().map(|calibration| &calibration["target"]);
         ensure!(
             card.levels == Levels::default() || target == Some(&json!(self.target)),
@@ -144,9 +144,10 @@ impl FitArgs {
         traces: Collection,
         thoughts: usize,
     ) -> Result<()> {
-        let (size, states) = (self.recipe.size_or(ProbeSize::Auto), self.work(STATES));
-        let cache =
-            (size != ProbeSize::Layer).then(|| state_cache(&states, &package.config, thoughts));
+        let (size, states) = (self.recipe.size_or(ProbeSize::Auto)?, self.work(STATES));
+        let cache = (size != ProbeSize::Layer)
+            .then(|| state_cache(&states, model, package, thoughts))
+            .transpose()?;
         let reasoner = reasoning::start(model, package, &self.sampling, cache.as_ref())?;
         let summary = traces.run(Source::Local(&reasoner, cache.as_ref()))?;
         println!("Collected {}", collect::describe(&summary));
@@ -201,7 +202,8 @@ impl FitArgs {
         let probe = package.probe.as_ref().context("the probe is gone")?;
         calibrate::write_card(probe, &study, &calibration, &self.out)?;
 
-        let (problems, levels) = (take(validation, self.reported), calibration.levels());
+        let (problems, levels) =
+            (take(validation, self.reported), calibration.levels(probe.levels));
         if !problems.is_empty() {
             self.evaluate(&study, problems, &levels)?;
         }

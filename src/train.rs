@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use terminator_lab::StateCache;
@@ -13,7 +13,7 @@ use terminator_load::device::{self, DeviceArgs};
 use terminator_load::values::up_to;
 use terminator_load::{ModelArgs, read_text};
 use terminator_model::card::Size;
-use terminator_model::{Card, Config, Files, Generation};
+use terminator_model::{Card, Files, Generation, Package};
 use terminator_train::{Dataset, Probe, Recipe, Run};
 
 use crate::reasoning;
@@ -76,10 +76,15 @@ pub enum ProbeSize {
 
 impl RecipeArgs {
     /// Any setting of the paper's recipe asks for the paper's probe.
-    pub fn size_or(&self, usual: ProbeSize) -> ProbeSize {
-        let has_recipe =
-            self.epochs.is_some() || self.traces_per_step.is_some() || self.learning_rate.is_some();
-        self.probe_size.unwrap_or(if has_recipe { ProbeSize::Layer } else { usual })
+    pub fn size_or(&self, usual: ProbeSize) -> Result<ProbeSize> {
+        if self.epochs.is_none() && self.traces_per_step.is_none() && self.learning_rate.is_none() {
+            return Ok(self.probe_size.unwrap_or(usual));
+        }
+        ensure!(
+            self.probe_size.is_none_or(|size| size == ProbeSize::Layer),
+            "--epochs, --traces-per-step and --learning-rate are for --probe-size layer alone"
+        );
+        Ok(ProbeSize::Layer)
     }
 }
 
@@ -117,14 +122,21 @@ pub fn run(args: TrainArgs) -> Result<()> {
         states,
         out: &args.out,
     };
-    train(&args.model, &args.recipe, args.recipe.size_or(ProbeSize::Layer), &paths).map(drop)
+    train(&args.model, &args.recipe, args.recipe.size_or(ProbeSize::Layer)?, &paths).map(drop)
 }
 
 /// The cache in `folder` for the hidden states of so many thoughts.
-pub fn state_cache(folder: &Path, config: &Config, thoughts: usize) -> StateCache {
+pub fn state_cache(
+    folder: &Path,
+    model: &ModelArgs,
+    package: &Package,
+    thoughts: usize,
+) -> Result<StateCache> {
     /// What it may take of the disk. Training holds two fifths of that in memory.
     const MOST_BYTES: u64 = 4_000_000_000;
+    let config = &package.config;
     StateCache::new(folder, config.layers.len(), config.geometry.hidden, thoughts, MOST_BYTES)
+        .claim(&reasoning::identity(model, package))
 }
 
 /// Candle takes its threads only from the environment, so this starts the command again with them
@@ -173,9 +185,11 @@ pub fn train(
     model.sizes.max_model_len = Some(run.longest());
     model.sizes.kv_cache_tokens = Some(run.longest());
     let sets = [&run.train].into_iter().chain(&run.validation);
-    let cache = state_cache(states, config, sets.map(|set| set.places().len()).sum());
-    let load_decoder = || Ok(model.load(&package)?.executor);
-    let train_head = || run.train_head(out, config, (&cache, size.heads()), load_decoder);
+    let thoughts = sets.map(|set| set.places().len()).sum();
+    let train_head = || {
+        let cache = state_cache(states, &model, &package, thoughts)?;
+        run.train_head(out, config, (&cache, size.heads()), || Ok(model.load(&package)?.executor))
+    };
     let head = (size != ProbeSize::Layer).then(train_head).transpose()?;
 
     model.sizes.max_num_seqs = Some(1);
@@ -190,7 +204,7 @@ pub fn train(
         Ok((loaded.executor, Probe::new(config, &model.weights(&package)?, device)?))
     };
     let card = match head {
-        Some(head) if size != ProbeSize::Auto || !run.layer_may_beat(&head, config) => {
+        Some(head) if size != ProbeSize::Auto || !run.layer_may_beat(&head, out, config) => {
             run.write_head(out, config, head)?
         }
         rival => run.execute(out, config, rival, load)?,

@@ -176,7 +176,7 @@ fn nothing_is_overwritten_and_bad_input_is_named() {
         ("label --traces=bad.jsonl --out=labels", "line 1: missing field `sampled_solutions`"),
         ("train --train=bad.jsonl --out=probe --probe=.", "takes no --probe"),
         ("eval --problems=problems.csv --out=e --probe=none --exit-signal=both", "has no probe"),
-        ("calibrate --problems=problems.csv --out=c --confidences=0.9,0", "from 0.1 to 1"),
+        ("calibrate --problems=problems.csv --out=c --exit-confidences=0.9,0", "from 0.1 to 1"),
         ("serve --port=0 --probe=none --exit-signal=both", "needs a probe"),
         ("fit --problems=problems.csv --out=.", "probe.safetensors exists"),
         ("fit --problems=problems.csv --out=probe --probe=.", "takes no --probe"),

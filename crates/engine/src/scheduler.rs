@@ -86,6 +86,7 @@ impl Scheduler {
             } else if self.reclaim_pages() {
                 index = 0;
             } else if let Some(mut newest) = self.running.pop() {
+                newest.postpone_trial();
                 self.unseat(&mut newest);
                 self.waiting.push_front(newest);
                 self.stats.preemptions.add(1);
@@ -94,7 +95,7 @@ impl Scheduler {
         self.running.len() < before
     }
 
-    /// Skips every open trial, and takes back the pages that no token needs yet. Returns whether
+    /// Skips the open trials that may be skipped, and takes back the pages that no token needs yet. Returns whether
     /// that changed anything.
     fn reclaim_pages(&mut self) -> bool {
         let (available, mut skipped) = (self.pool.available(), 0);

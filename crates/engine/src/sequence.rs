@@ -227,9 +227,19 @@ impl Sequence {
         }
     }
 
-    /// Gives up its open trial, as if it had failed. Returns whether it had one.
+    /// Gives up its open trial, as if it had failed, and returns whether it did. A record must have
+    /// no holes, so a trial that runs only for one stays.
     pub fn skip_trial(&mut self) -> bool {
-        self.trial.take().map(|trial| self.resume(trial)).is_some()
+        self.trial.take_if(|trial| trial.counts).map(|trial| self.resume(trial)).is_some()
+    }
+
+    /// Before it loses its pages: takes back any open trial, which begins again when the token before
+    /// it has run again.
+    pub fn postpone_trial(&mut self) {
+        if let (Some(trial), Some(thought)) = (self.trial.take(), &mut self.thought) {
+            self.tokens.truncate(trial.start);
+            thought.at_point = true;
+        }
     }
 
     fn phase(&self) -> Option<Phase> {

@@ -36,7 +36,7 @@ pub struct Thought {
 
     points: Points,
     /// Whether a point follows the last token, and no trial has been considered there.
-    at_point: bool,
+    pub at_point: bool,
     /// The tokens of the latest trial.
     pub last_trial: Vec<Token>,
     pub trial_rows: usize,
@@ -129,6 +129,9 @@ impl Thought {
     /// follow them, and `room` more tokens fit.
     pub fn begin_trial(&mut self, length: usize, next: &Sample, room: usize) -> Option<OpenTrial> {
         let Thinking { cue, spelling, rule, .. } = &self.spec;
+        // What a trial forces must leave the answer the room that the message would.
+        let end = self.deadline.saturating_add(self.spec.message.len() + 1);
+        let room = room.min(end.saturating_sub(length));
         let may_try = std::mem::take(&mut self.at_point)
             && self.phase == Phase::Inside
             && self.call == CallState::Outside

@@ -24,6 +24,8 @@ pub struct Summary {
     pub(crate) timed_on: BTreeSet<String>,
     /// What the report is about.
     pub(crate) served: Method,
+    #[serde(skip)]
+    pub(crate) other_signals: Vec<Method>,
     /// The probe's, under the served rule.
     pub(crate) threshold: f32,
     pub(crate) methods: Vec<Row>,
@@ -97,6 +99,7 @@ impl Summary {
             timed_problems: timings.len(),
             timed_on: timings.iter().map(|timing| timing.device.clone()).collect(),
             served,
+            other_signals: evaluation.other_rules.iter().map(|&rule| rule.into()).collect(),
             threshold: rule.threshold,
             methods: methods().map(|method| Row::new(method, attempts, timings)).collect(),
             lead_over_budget: budget.and_then(|budget| lead(attempts, served, budget)),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use half::bf16;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
+use serde_json::{Value, json};
 
 use crate::store;
 
@@ -43,6 +44,16 @@ impl StateCache {
         Self { folder: folder.into(), layers, hidden, most_rows: rows.clamp(2, MOST_ROWS) }
     }
 
+    /// Makes the folder the cache of this `model`, and refuses one that holds another's states.
+    pub fn claim(self, model: &Value) -> Result<Self> {
+        let folder = &self.folder;
+        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let settings = json!({"model": model, "layers": self.layers});
+        store::pin_settings(&folder.join("settings.json"), &settings)
+            .with_context(|| format!("cannot keep hidden states in {}", folder.display()))?;
+        Ok(self)
+    }
+
     /// The states of a thought that has yet to begin.
     pub fn empty(&self) -> States {
         States { stride: 1, rows: Vec::new(), most_rows: self.most_rows }
@@ -59,8 +70,6 @@ impl StateCache {
             ("states", TensorView::new(Dtype::BF16, shape, bytemuck::cast_slice(&values))?),
             ("stride", TensorView::new(Dtype::U32, Vec::new(), &stride)?),
         ];
-        let folder = &self.folder;
-        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         store::write_whole(&self.path(id), &safetensors::serialize(tensors, None)?)
     }
 
@@ -103,6 +112,17 @@ impl States {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_folder_serves_one_model() {
+        let folder = tempfile::tempdir().unwrap();
+        let claim =
+            |model, depth| StateCache::new(folder.path(), depth, 1, 1, 1).claim(&json!(model));
+        assert!(claim("base", 8).is_ok() && claim("base", 8).is_ok());
+        for (model, depth, cause) in [("tuned", 8, "model was"), ("base", 16, "layers was")] {
+            assert!(format!("{:#}", claim(model, depth).unwrap_err()).contains(cause));
+        }
+    }
 
     #[test]
     fn a_thought_of_any_length_is_thinned_evenly_to_its_share_and_read_back() {

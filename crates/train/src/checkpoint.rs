@@ -83,6 +83,10 @@ impl Checkpoint {
     }
 }
 
+pub fn exists(out: &Path) -> bool {
+    out.join(FOLDER).join(STATE).exists()
+}
+
 /// One that no run wrote, and that a run would overwrite or remove with its checkpoint.
 fn foreign_file(out: &Path) -> Option<PathBuf> {
     let Ok(entries) = fs::read_dir(out.join(FOLDER)) else {

@@ -50,16 +50,22 @@ impl Run {
     }
 
     /// Whether the paper's layer might do better than `head`: there is something left to gain, and
-    /// enough to learn it from.
-    pub fn layer_may_beat(&self, head: &Head, config: &Config) -> bool {
+    /// enough to learn it from. One that is half trained in `out` is finished in any case.
+    pub fn layer_may_beat(&self, head: &Head, out: &Path, config: &Config) -> bool {
         let (tensors, counts) =
             (config.last_layer().1.tensors(&config.geometry, 0), self.train.counts);
         let weights: usize = tensors.matrices().map(|it| it.rows() * it.columns).sum();
-        (counts.tokens_before + counts.tokens_after) * WEIGHTS_PER_TOKEN >= weights as u64
-            && head.choice.validation.is_some_and(|figures| figures.macro_f1 < GOOD_ENOUGH)
+        checkpoint::exists(out)
+            || (counts.tokens_before + counts.tokens_after) * WEIGHTS_PER_TOKEN >= weights as u64
+                && head.choice.validation.is_some_and(|figures| figures.macro_f1 < GOOD_ENOUGH)
     }
 
     pub fn write_head(&self, out: &Path, config: &Config, head: Head) -> Result<Card> {
+        ensure!(
+            !checkpoint::exists(out),
+            "{} holds a half-trained layer: resume it with --probe-size layer, or choose another --out",
+            out.display()
+        );
         let checkpoint = Checkpoint::open(out, &self.settings())?;
         let (card, tensors) = self.head_card(config, head);
         write(out, card, tensors, checkpoint)

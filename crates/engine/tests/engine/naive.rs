@@ -130,6 +130,7 @@ impl Naive<'_> {
             return None;
         }
         self.last_point = position;
+        let left = left.saturating_sub(spec.answer_room.unwrap_or(0));
         if !self.may_cut(next) || self.is_stop(next) || next == CLOSE || left <= CUE.len() + 32 {
             return None;
         }

@@ -60,14 +60,18 @@ fn a_trial_that_passes_becomes_the_end_of_the_thought() {
 }
 
 #[test]
-fn a_record_of_every_point_replays_to_the_same_exit() {
-    let mut request = trying(ExitMode::Off);
-    let thinking = request.thinking.as_mut().unwrap();
-    let rule = thinking.rule;
-    thinking.return_trials = true;
-    let reply = Reply::of(&engine(100, 100), request);
-    assert_eq!((reply.trials.len(), reply.count(Kind::Thought)), (13, 400));
-    assert_eq!(Policy::replay(rule, &[], &reply.trials).exit, Some(150));
+fn a_record_has_every_point_however_short_pages_are_and_replays_to_the_same_exit() {
+    for pages in 28..40 {
+        let (engine, mut request) = (engine(100, pages), Request { n: 3, ..trying(ExitMode::Off) });
+        let thinking = request.thinking.as_mut().unwrap();
+        let rule = thinking.rule;
+        thinking.return_trials = true;
+        for reply in engine.submit(request).unwrap().into_iter().map(Reply::read) {
+            assert_eq!((reply.trials.len(), reply.count(Kind::Thought)), (13, 400));
+            assert_eq!(Policy::replay(rule, &[], &reply.trials).exit, Some(150));
+        }
+        assert!(engine.stats().preemptions.get() > 0);
+    }
 }
 
 #[test]

@@ -18,11 +18,13 @@ pub struct Grid {
     pub exit_signal: Vec<Signal>,
 
     /// The probe's thresholds to test [default: 24, from 0.999 to 0.2]
-    #[arg(long, value_name = "LEVEL,...", value_delimiter = ',', value_parser = threshold)]
+    #[arg(long = "exit-thresholds", value_name = "LEVEL,...")]
+    #[arg(value_delimiter = ',', value_parser = threshold)]
     pub thresholds: Vec<f32>,
 
     /// A trial's confidences to test, alone and after the probe [default: the same 24]
-    #[arg(long, value_name = "LEVEL,...", value_delimiter = ',', value_parser = confidence)]
+    #[arg(long = "exit-confidences", value_name = "LEVEL,...")]
+    #[arg(value_delimiter = ',', value_parser = confidence)]
     pub confidences: Vec<f32>,
 
     /// The probe's threshold where a trial confirms it

@@ -116,9 +116,11 @@ async fn measure(
 impl Evidence {
     /// A problem is measured again only to reach further down its ladders.
     fn add(&mut self, record: Record) {
-        let rungs = |record: &Record| record.ladders.iter().map(Vec::len).sum::<usize>();
-        if self.records.get(&record.sample_idx).is_none_or(|known| rungs(known) <= rungs(&record)) {
-            self.records.insert(record.sample_idx, record);
+        let known = self.records.entry(record.sample_idx).or_insert_with(|| record.clone());
+        for (known, exits) in known.ladders.iter_mut().zip(record.ladders) {
+            if exits.len() > known.len() {
+                *known = exits;
+            }
         }
     }
 

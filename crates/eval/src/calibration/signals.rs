@@ -34,9 +34,14 @@ impl Calibrations {
             .max_by(|a, b| merit(a).total_cmp(&merit(b)))
     }
 
-    pub fn levels(&self) -> Levels {
+    /// What was proved, with the `earlier` levels of the signals that were not tested.
+    pub fn levels(&self, earlier: Levels) -> Levels {
         let mut levels =
             Levels { signal: self.served().map(|it| it.rule.signal), ..Levels::default() };
+        let is_kept = |&signal: &Signal| {
+            earlier.is_proved(signal) && self.signals.iter().all(|it| it.signal != signal)
+        };
+        Signal::ALL.into_iter().filter(is_kept).for_each(|it| levels.prove(earlier.rule(it)));
         self.signals.iter().filter_map(Calibration::chosen).for_each(|it| levels.prove(it.rule));
         levels
     }
@@ -73,7 +78,15 @@ impl fmt::Display for Calibrations {
             ));
         }
         if let Some(served) = self.served().filter(|_| self.signals.len() > 1) {
-            lines.push(format!("The signal to serve with is `{}`.", served.rule.signal));
+            let tested =
+                self.signals.iter().filter(|it| it.candidates.iter().any(|it| it.exits > 0));
+            let together = 1.0 - tested.count() as f64 * (1.0 - self.target.confidence);
+            lines.push(format!(
+                "The signal to serve with is `{}`. These proofs hold together, and so for that \
+                 choice, at {:.0}% confidence or more.",
+                served.rule.signal,
+                100.0 * together.max(0.0)
+            ));
         }
         f.write_str(&lines.join("\n"))
     }
@@ -85,15 +98,20 @@ mod tests {
 
     use super::*;
 
-    fn levels(savings: [f64; 3]) -> Levels {
+    fn levels(savings: &[f64]) -> Levels {
         let target = Target { max_answer_change: 0.02, confidence: 0.95 };
         let calibration = |(signal, saved): (Signal, f64)| {
             let rule = Rule { signal, threshold: 0.6, confidence: 0.8, window: 10 };
             let candidate = Candidate { rule, exits: (200.0 * saved) as usize, changed: 0, saved };
             Calibration::new(target, 200, signal, vec![candidate])
         };
-        let signals = Signal::ALL.into_iter().zip(savings).map(calibration).collect();
-        Calibrations { target, problems: 200, unanswered: 0, signals }.levels()
+        let signals =
+            Signal::ALL.into_iter().zip(savings.iter().copied()).map(calibration).collect();
+        Calibrations { target, problems: 200, unanswered: 0, signals }.levels(Levels {
+            threshold: Some(0.1),
+            confidence: Some(0.2),
+            ..Levels::default()
+        })
     }
 
     #[test]
@@ -105,10 +123,11 @@ mod tests {
             confidence: Some(0.8),
             both,
         };
-        assert_eq!(levels([0.45, 0.42, 0.4]), expected);
-        assert_eq!(levels([0.7, 0.42, 0.4]).signal, Some(Signal::Probe));
+        assert_eq!(levels(&[0.45, 0.42, 0.4]), expected);
+        assert_eq!((levels(&[0.5]).threshold, levels(&[0.5]).confidence), (Some(0.6), Some(0.2)));
+        assert_eq!(levels(&[0.7, 0.42, 0.4]).signal, Some(Signal::Probe));
         assert_eq!(
-            levels([0.0, 0.05, 0.0]),
+            levels(&[0.0, 0.05, 0.0]),
             Levels { signal: Some(Signal::Trial), confidence: Some(0.8), ..Levels::default() }
         );
     }

@@ -83,12 +83,11 @@ impl Summary {
         self.methods.iter().filter(move |row| wanted(row.method))
     }
 
-    /// Of a sweep, only the served threshold.
+    /// Of a sweep, only the card's threshold.
     fn main_rows(&self) -> Vec<&Row> {
-        let sweeps = !self.sweep_rows().is_empty();
         let rows = self.methods.iter().flat_map(|row| match row.method {
             method if method == self.served => self.pair(method).collect(),
-            Method::Probe { .. } if sweeps => Vec::new(),
+            Method::Probe { .. } if !self.other_signals.contains(&row.method) => Vec::new(),
             Method::Budget { .. } | Method::Truncation { .. } => Vec::new(),
             _ => vec![row],
         });

@@ -24,7 +24,7 @@ fn the_threshold_stops_above_the_false_alarms() {
     assert_eq!(changed, [&[0; 20][..], &[2]].concat());
     // With no paragraphs there are no trials.
     let levels = Levels { signal: Some(Signal::Probe), threshold: Some(0.6), ..Levels::default() };
-    assert_eq!(calibration.levels(), levels);
+    assert_eq!(calibration.levels(Levels::default()), levels);
 
     // The `!` is the first token to vote, and the sixth vote fires the window.
     let kept: usize = (0..8).map(|n| settled(n) + 5).sum();
@@ -52,7 +52,7 @@ fn each_signal_is_proved_on_the_answers_that_its_own_cuts_give() {
     let both = Some(Gate { threshold: 0.5, confidence: 0.999 });
     let levels =
         Levels { signal: Some(Signal::Probe), threshold: Some(0.6), confidence: Some(0.999), both };
-    assert_eq!(calibration.levels(), levels);
+    assert_eq!(calibration.levels(Levels::default()), levels);
     let [trial, both] =
         [1, 2].map(|signal| *calibration.signals[signal].candidates.last().unwrap());
     assert!(trial.rule.confidence < 0.4 && trial.changed == 2, "{trial:?}");

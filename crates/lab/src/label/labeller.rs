@@ -5,7 +5,7 @@ use terminator_step::PAGE_TOKENS;
 use terminator_text::Text;
 use tokio::sync::Semaphore;
 
-use super::{Method, judge, settled_point};
+use super::{Method, judge, settled_by_trials, settled_point};
 use crate::reasoner::markers;
 use crate::refusals::Refused;
 use crate::{Example, Reasoner, Run, Trace};
@@ -50,6 +50,9 @@ impl<'a> Labeller<'a> {
     }
 
     async fn settle(&self, reasoner: &Reasoner, run: &Run) -> Result<Found<usize>> {
+        if let Some(needed) = settled_by_trials(reasoner, run)? {
+            return Ok(Ok(needed));
+        }
         let (length, context) = (run.tokens.len(), reasoner.engine().limits().context);
         if length > context {
             let reason = format!("its {length} tokens do not fit in the context of {context}");

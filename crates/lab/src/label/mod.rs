@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use terminator_text::Text;
 
-pub use settle::{Settled, search, settled_point};
+pub use settle::{Settled, search, settled_by_trials, settled_point};
 
 use crate::refusals::Refusals;
 use crate::store::Version;

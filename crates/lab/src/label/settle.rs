@@ -22,11 +22,8 @@ pub struct Settled {
 /// In thinking tokens. `None` if the run has no thought, or no final answer to settle on.
 pub async fn settled_point(reasoner: &Reasoner, run: &Run) -> Result<Option<Settled>> {
     let reply = reasoner.decode(run.answer())?;
-    let Some(answer) = grade::final_answer(&reply).filter(|_| !run.thought.is_empty()) else {
+    if run.thought.is_empty() || grade::final_answer(&reply).is_none() {
         return Ok(None);
-    };
-    if let Some(needed) = settled_by_trials(reasoner, run, answer)? {
-        return Ok(Some(Settled { needed, cuts: 0 }));
     }
     // An exit that only moves the thinking into the answer saves nothing, so it does not count.
     let max_tokens = Some(2 * run.answer.len() + 64);
@@ -38,10 +35,12 @@ pub async fn settled_point(reasoner: &Reasoner, run: &Run) -> Result<Option<Sett
     search(run.thought.len(), agrees).await.map(Some)
 }
 
-/// A window's length before the first trial from which on all give `answer`, so that a probe which
+/// A window's length before the first trial from which on all give the run's answer, so that a probe which
 /// learns this has voted by the time of that trial. `None` if no trial gives it: the model may not
 /// know the cue.
-fn settled_by_trials(reasoner: &Reasoner, run: &Run, answer: &str) -> Result<Option<usize>> {
+pub fn settled_by_trials(reasoner: &Reasoner, run: &Run) -> Result<Option<usize>> {
+    let reply = reasoner.decode(run.answer())?;
+    let Some(answer) = grade::final_answer(&reply) else { return Ok(None) };
     let (mut settled, mut any_agrees) = (None, false);
     for trial in &run.trials {
         let agrees =

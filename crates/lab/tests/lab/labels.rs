@@ -113,8 +113,7 @@ fn stored_trials_give_the_label_with_no_run_unless_none_has_the_answer() {
         }]});
         let run =
             serde_json::from_value::<Trace>(trace).unwrap().run(0, &text, None).unwrap().unwrap();
-        let settled = batch::block_on(label::settled_point(&reasoner, &run)).unwrap().unwrap();
-        (settled.cuts == 0).then_some(settled.needed)
+        label::settled_by_trials(&reasoner, &run).unwrap()
     };
     assert_eq!(needed(["42", "7", "42.0", "42"]), Some(30));
     assert_eq!(needed(["42", "42", "42", "7"]), Some(length));
