@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::Files;
+
 macro_rules! presets {
     ($($name:literal,)*) => {
         &[$(($name, include_str!(concat!("../../../configs/", $name, ".toml")))),*]
@@ -9,6 +11,7 @@ macro_rules! presets {
 }
 
 const PRESETS: &[(&str, &str)] = presets![
+    "smollm3-3b",
     "qwen3-8b",
     "qwen3-14b",
     "ministral-8b",
@@ -19,6 +22,18 @@ const PRESETS: &[(&str, &str)] = presets![
     "r1-distill-qwen-14b",
     "r1-distill-qwen-32b",
 ];
+
+macro_rules! probe {
+    ($name:literal: $($file:literal),*) => {
+        Files::Embedded {
+            name: $name,
+            files: &[$(($file, include_bytes!(concat!("../../../configs/", $name, "/", $file)))),*],
+        }
+    };
+}
+
+/// The probes of our own making, each under its preset's name.
+const PROBES: [Files; 1] = [probe!("smollm3-3b": "probe.json", "probe.safetensors", "drafts.bin")];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +49,11 @@ impl Preset {
         Some(toml::from_str(text).expect("a valid preset"))
     }
 
+    /// The files of the built-in probe of that name.
+    pub(crate) fn probe(name: &str) -> Option<Files> {
+        PROBES.into_iter().find(|files| files.to_string() == name)
+    }
+
     pub fn names() -> String {
         PRESETS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
     }
@@ -42,6 +62,15 @@ impl Preset {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_built_in_probe_is_for_its_presets_model_and_proves_the_signal_that_it_serves() {
+        for name in PROBES.map(|files| files.to_string()) {
+            let probe = crate::ProbeFile::locate(&name).unwrap();
+            assert_eq!(probe.base_model, Some(Preset::named(&name).unwrap().model));
+            assert!(probe.levels.is_proved(probe.levels.signal.unwrap()));
+        }
+    }
 
     #[test]
     fn every_file_in_configs_is_a_preset_with_a_probe_or_a_word_on_why_not() {

@@ -9,7 +9,7 @@ use terminator_ops::LayerSpec;
 use super::card::Size;
 use super::head::{Activation, HeadShape};
 use crate::torch::{Archive, Object};
-use crate::{Blob, Card, Config, Files, Weights, checkpoint};
+use crate::{Blob, Card, Config, Files, Preset, Weights, checkpoint};
 
 /// The published file, then the one that training resumes from.
 pub(super) const NAMES: [&str; 2] = ["terminator.pt", "checkpoint.pt"];
@@ -34,7 +34,8 @@ pub struct ProbeFile {
 }
 
 impl ProbeFile {
-    /// `name` is a file, a folder or a hub id.
+    /// `name` is a file, a folder, a hub id, or that of a built-in probe. A folder wins over the
+    /// built-in probe only if it has a card, since it may well hold the model instead.
     pub fn locate(name: &str) -> Result<Self> {
         let path = Path::new(name);
         let is_own = [Card::FILE_NAME, Card::WEIGHTS].iter().any(|own| path.ends_with(own));
@@ -43,7 +44,11 @@ impl ProbeFile {
         {
             return Self::read(Blob::open(path)?, name.into(), Files::beside(path));
         }
-        let files = if is_own { Ok(Files::beside(path)) } else { Files::locate(name) };
+        let files = match Preset::probe(name).filter(|_| !path.join(Card::FILE_NAME).exists()) {
+            Some(built_in) => Ok(built_in),
+            None if is_own => Ok(Files::beside(path)),
+            None => Files::locate(name),
+        };
         let files = files.context("cannot find the probe")?;
         let missing = || files.lacks(&format!("{} or {}", NAMES.join(", "), Card::FILE_NAME));
         Self::find(&files)?.with_context(missing)

@@ -198,6 +198,19 @@ fn a_probe_of_version_1_serves_with_its_threshold() {
     }
 }
 
+/// Nor does anything regenerate this one. It is an MLP head, made on the CPU's kernels.
+#[test]
+fn a_probe_of_version_2_serves_with_a_level_for_each_signal() {
+    let (served, validated) = served_and_validated_loss("ministral", &path("version-2"));
+    assert!((served - validated).abs() < 0.005, "{served} is not {validated}");
+    let levels = Tiny::with_probe("ministral", &path("version-2")).0.probe.unwrap().levels;
+    let both = json!({"threshold": 0.5, "confidence": 0.6f32});
+    assert_eq!(
+        json!(levels),
+        json!({"signal": "both", "threshold": 0.85f32, "confidence": 0.8f32, "both": both})
+    );
+}
+
 #[test]
 fn a_card_of_a_later_version_or_with_an_impossible_threshold_is_refused() {
     let (card, folder) = (fs::read(path("version-1/probe.json")).unwrap(), TempDir::new().unwrap());
