@@ -25,6 +25,10 @@ pub struct SizeArgs {
     /// The size of the KV cache [default: from free memory]
     #[arg(long, value_name = "TOKENS", value_parser = up_to(1 << 30))]
     pub kv_cache_tokens: Option<usize>,
+
+    /// The most draft tokens that a step checks [default: as many as are nearly free on the device]
+    #[arg(long, value_name = "N", value_parser = up_to(STASH_ROWS as u64 - 1))]
+    pub num_speculative_tokens: Option<usize>,
 }
 
 /// How much work one step on a kind of device takes.
@@ -65,7 +69,7 @@ impl SizeArgs {
             sequences,
             rows: step.rows.max(outputs),
             outputs,
-            cheap_rows: step.cheap_rows,
+            cheap_rows: self.num_speculative_tokens.map_or(step.cheap_rows, |drafts| drafts + 1),
             has_probe: false,
         }
     }
@@ -146,8 +150,12 @@ mod tests {
 
     use super::*;
 
-    const DEFAULTS: SizeArgs =
-        SizeArgs { max_model_len: None, max_num_seqs: None, kv_cache_tokens: None };
+    const DEFAULTS: SizeArgs = SizeArgs {
+        max_model_len: None,
+        max_num_seqs: None,
+        kv_cache_tokens: None,
+        num_speculative_tokens: None,
+    };
 
     /// Qwen3-8B with its probe, in `gigabytes`.
     fn fit(sizes: SizeArgs, gigabytes: f64, cache_share: f64) -> Result<(usize, usize)> {

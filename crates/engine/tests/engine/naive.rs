@@ -333,9 +333,17 @@ fn trials_pass_where_the_naive_loop_says() {
 #[test]
 fn trials_that_fail_or_lack_pages_leave_no_mark() {
     compare(
-        300,
-        |limits, rng| (limits.context, limits.pages) = (300, rng.random_range(7..16)),
-        |request, rng| add_trials(request, rng, 1.0),
+        120,
+        |limits, rng| {
+            (limits.context, limits.pages) = (300, rng.random_range(7..16));
+            (limits.sequences, limits.rows, limits.outputs) = (5, 64, 32);
+        },
+        |request, rng| {
+            add_trials(request, rng, 1.0);
+            // Several long thoughts at once keep the cache full.
+            request.n = 3;
+            request.sampling.logit_bias = vec![(CLOSE, -9.0), (END, -9.0), (CALL, -9.0)];
+        },
         |stats| [&stats.trials, &stats.skipped_trials, &stats.preemptions].map(Counter::get).into(),
     );
 }
