@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The paper's words, which are forced where the probe or a budget cuts.
 pub const MESSAGE: &str = "\nI've run out of thinking tokens. I need to commit to a final answer.";
 
+/// The highest level that calibration tests.
+const MOST_CAUTIOUS: f32 = 0.999;
+
 /// What ends a thought.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -93,7 +96,9 @@ impl Levels {
     /// The rule for `signal`, with defaults for what has no proof.
     pub fn rule(&self, signal: Signal) -> Rule {
         let (usual, gate) = (Rule::default(), self.both.filter(|_| signal == Signal::Both));
-        let threshold = gate.map(|gate| gate.threshold).or(self.threshold);
+        // A probe that is proved only with a trial to guard it gets the benefit of no doubt alone.
+        let alone = self.threshold.or(self.both.map(|_| MOST_CAUTIOUS));
+        let threshold = gate.map(|gate| gate.threshold).or(alone);
         let confidence = gate.map(|gate| gate.confidence).or(self.confidence);
         Rule {
             signal,
@@ -124,5 +129,20 @@ impl Levels {
     pub fn are_probabilities(&self) -> bool {
         let gate = self.both.into_iter().flat_map(|gate| [gate.threshold, gate.confidence]);
         gate.chain(self.threshold).chain(self.confidence).all(|level| (0.0..=1.0).contains(&level))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_with_no_proof_never_borrows_the_lower_levels_of_both() {
+        let rules = |levels: Levels| Signal::ALL.map(|it| levels.rule(it));
+        assert_eq!(rules(Levels::default())[0], Rule::default());
+        let both = Some(Gate { threshold: 0.5, confidence: 0.6 });
+        let [probe, trial, both] = rules(Levels { both, ..Levels::default() });
+        assert_eq!((probe.threshold, trial.confidence), (0.999, 0.99));
+        assert_eq!((both.threshold, both.confidence), (0.5, 0.6));
     }
 }
