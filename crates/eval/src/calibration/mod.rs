@@ -67,8 +67,8 @@ pub fn calibrate(
 
     let mut evidence = Evidence { records: HashMap::new(), ladders, most_changed };
     records.read()?.try_for_each(|record| record.map(|record| evidence.add(record)))?;
-    let (total, open) = (own.len(), evidence.open_rungs());
-    own.retain(|problem| !evidence.covers(problem, &open));
+    let (total, live) = (own.len(), evidence.live_rungs());
+    own.retain(|problem| !evidence.covers(problem, &live));
     let progress = Progress::new("calibrate", total - own.len(), total);
     let evidence = RefCell::new(evidence);
     records.add(progress, own, study.reasoner.width(), async |problem| {
@@ -124,22 +124,25 @@ impl Evidence {
         }
     }
 
-    /// How many rules of each ladder still matter: those down to the first that has already failed.
-    /// Any below it would only cost answers.
-    fn open_rungs(&self) -> Vec<usize> {
-        let open = |(ladder, rules): (usize, &Vec<Rule>)| {
-            let has_failed = |&rung: &usize| {
-                self.exits(ladder, rung).filter(|exit| exit.changed).count() > self.most_changed
-            };
-            (0..rules.len()).find(has_failed).map_or(rules.len(), |failed| failed + 1)
+    /// How many rules of each ladder may still pass: those above the first that has already failed.
+    fn live_rungs(&self) -> Vec<usize> {
+        let live = |(ladder, rules): (usize, &Vec<Rule>)| {
+            let changed = |rung| self.exits(ladder, rung).filter(|exit| exit.changed).count();
+            (0..rules.len()).take_while(|&rung| changed(rung) <= self.most_changed).count()
         };
-        self.ladders.iter().enumerate().map(open).collect()
+        self.ladders.iter().enumerate().map(live).collect()
     }
 
-    fn covers(&self, problem: &Problem, open: &[usize]) -> bool {
+    /// Those, and the one that failed, to show the user. Any below it would only cost answers.
+    fn open_rungs(&self) -> Vec<usize> {
+        let ladders = self.live_rungs().into_iter().zip(&self.ladders);
+        ladders.map(|(live, rules)| rules.len().min(live + 1)).collect()
+    }
+
+    fn covers(&self, problem: &Problem, live: &[usize]) -> bool {
         let record = self.records.get(&problem.sample_idx);
         record
-            .is_some_and(|it| it.ladders.iter().zip(open).all(|(exits, &open)| exits.len() >= open))
+            .is_some_and(|it| it.ladders.iter().zip(live).all(|(exits, &live)| exits.len() >= live))
     }
 
     fn exits(&self, ladder: usize, rung: usize) -> impl Iterator<Item = &Exit> {
