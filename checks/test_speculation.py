@@ -19,7 +19,13 @@ def tokens_per_step(real_data, tmp_path_factory):
 
     command = [BINARY, "bench", folder, "--load-format=dummy", "--probe=dummy", "--device=cpu"]
     command += ["--traces", real_data / "qwen3-8b-traces.jsonl.gz", "--tokenizer", folder]
-    command += ["--replayed=32", "--num-speculative-tokens=7", "--threads=1", "--repeat=1", "--json"]
+    command += [
+        "--replayed=32",
+        "--num-speculative-tokens=7",
+        "--threads=1",
+        "--repeat=1",
+        "--json",
+    ]
     command += [f"--case=replay --greedy --speculation {source}" for source in ("on", "table")]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return [json.loads(line)["tok_per_step"] for line in output.splitlines()]

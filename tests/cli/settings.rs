@@ -104,7 +104,7 @@ fn each_failure_says_what_is_wrong() {
     let probe = in_repository("crates/model/tests/fixtures/qwen3");
     let huge = r#"--hf-overrides={"intermediate_size": 1000000, "num_hidden_layers": 1000, "head_dim": 1000, "num_attention_heads": 1000}"#;
     let refusals = [
-        (&["qwen3-9b"][..], "presets: qwen3-8b, qwen3-14b"),
+        (&["qwen3-9b"][..], "presets: smollm3-3b, qwen3-8b, qwen3-14b"),
         (&["qwen3-8b"], "Qwen/Qwen3-8B, and HF_HUB_OFFLINE forbids"),
         (&["--probe", probe.to_str().unwrap()], "made for another model"),
         (&[huge], "too little memory on cpu"),
